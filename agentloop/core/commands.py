@@ -1,0 +1,64 @@
+"""What the core asks the driver to do."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ..exchange import Request
+from ..messages import ToolCall
+from .facts import Fact, Requested
+from .ledger import Amount
+
+
+@dataclass(slots=True)
+class Ask:
+    request: Request
+    fact: Requested
+    worst_case: Amount
+    reserve: Amount
+    """Kept back for the last step, also after this request has settled."""
+
+
+@dataclass(slots=True)
+class Choose:
+    """Ask the user's function for this step's `tool_choice`."""
+
+
+@dataclass(slots=True)
+class Review:
+    """Find out whether a call may run."""
+
+    call: ToolCall
+
+
+@dataclass(slots=True)
+class RunTools:
+    """Run these calls side by side."""
+
+    calls: list[ToolCall]
+    seconds: float | None
+    reserve: Amount
+    """What sub-agents must leave for their parent."""
+
+
+@dataclass(slots=True)
+class Check:
+    """Validate an answer: text, or the arguments of `final_result`."""
+
+    answer: str | dict[str, Any]
+
+
+@dataclass(slots=True)
+class BackOff:
+    """Wait before the next attempt: as long as the server said, or longer with each failure."""
+
+    failures: int
+    retry_after: float | None
+    at_most: float
+
+
+@dataclass(slots=True)
+class AwaitRoom:
+    """Wait for other runs' requests to settle."""
+
+
+Command = Ask | Choose | Review | RunTools | Check | BackOff | AwaitRoom | Fact

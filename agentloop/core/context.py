@@ -1,0 +1,156 @@
+"""The conversation as it goes out: how big it is, and how it shrinks."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+
+from ..messages import Message
+from ..text import clip
+from .facts import Compacted, Requested
+
+_MASK = "[This result was removed to save room. Call the tool again if you need it.]"
+_SUMMARY_HEAD = "[My notes on earlier steps, which are no longer shown]\n"
+_SHORTEST_CLIP = 200
+_TEMPLATE_TOKENS = 48
+_WORD = re.compile(r"\w{2,16}")
+
+
+@dataclass
+class Context:
+    """The outgoing messages, measured against the server's last count."""
+
+    messages: list[Message] = field(default_factory=list)
+    weight: int = 0
+    sent: int = 0
+    """How many of the messages have been in a request."""
+    largest_count: int = 0
+    _count: int = 0
+    _counted: Requested | None = None
+    _counted_messages: int = 0
+    _uncounted_weight: int = 0
+    _reshaped: bool = False
+    _density: float = 1.0
+
+    def append(self, message: Message) -> None:
+        self.messages.append(message)
+        self.weight += message.weight
+        self._uncounted_weight += message.weight
+
+    def estimate(self, extra_weight: int) -> int:
+        """The tokens in a prompt of these messages and `extra_weight` more, on the high side."""
+        weight = self.weight + extra_weight
+        if not self._counted:
+            return weight + _TEMPLATE_TOKENS
+        known = min(max(weight - self._uncounted_weight, 0), self._counted.weight)
+        same = known == self._counted.weight and self._counted.plain and not self._reshaped
+        # What went may have been lighter in tokens than what stayed.
+        share = 1 if same else known / self._counted.weight * 1.15
+        margin = 0 if same else _TEMPLATE_TOKENS
+        return int(self._count * share + (weight - known) * self._density) + margin
+
+    def doubt(self) -> int:
+        """How far off the estimate could be: the size of what the server has not yet counted."""
+        return min(self._uncounted_weight, self.weight) + (0 if self._counted else 256)
+
+    def calibrate(self, request: Requested, count: int) -> None:
+        density = count / (request.weight + 256)
+        if self._counted and not self._reshaped and request.weight > self._counted.weight + 200:
+            density = max(density, (count - self._count) / (request.weight - self._counted.weight))
+        self._density = max(1.0, density * 1.1)
+        self._count, self._counted, self._counted_messages = count, request, len(self.messages)
+        self._uncounted_weight, self._reshaped = 0, False
+
+    def was_dropped(self, request: Requested, count: int) -> bool:
+        """Whether the server counted too few tokens to have read the whole prompt."""
+        if count < 256:
+            return False  # no window is this small, so the count is a placeholder
+        if count < request.weight * 0.4 and count < 0.7 * _words(self.messages):
+            return True
+        # A template may drop old reasoning at a new user turn, so only tool turns are compared.
+        if not (self._counted and self._counted.plain and request.plain) or self._reshaped:
+            return False
+        growth, added = count - self._count, self.messages[self._counted_messages :]
+        if count < 1000 or growth >= self._uncounted_weight / 10:
+            return False
+        return all(m.role != "user" for m in added) and _words(added) > max(100, 4 * growth)
+
+    def compact(self, fact: Compacted) -> None:
+        old, new = self.messages[: fact.before], self.messages[fact.before :]
+        if fact.how == "mask":
+            old = [_masked(message) for message in old]
+        elif fact.how == "clip":
+            old = [_clipped(message, fact.characters) for message in old]
+        else:
+            # The notes join a turn of the model's, so tool text never speaks as the user.
+            old = [message for message in old if message.role in ("system", "user")]
+            content = f"{_SUMMARY_HEAD}{fact.summary}\n\n{new[0].content}".rstrip()
+            thought = new[0].reasoning
+            if thought and thought.form == "items":
+                thought = None  # stored items would go back in place of the new text
+            new[0] = replace(new[0], content=content, reasoning=thought)
+        self.sent = max(0, self.sent - len(self.messages) + len(old) + len(new))
+        self.messages, self._reshaped = old + new, True
+        self.weight = sum(message.weight for message in self.messages)
+
+    def plan_mask(self, excess: float) -> Compacted | None:
+        """Mask the oldest results and traces until `excess` weight is gone. The last step stays."""
+        saved = before = 0
+        for position, message in enumerate(self.messages[: self._last_step()], 1):
+            if saved >= excess:
+                break
+            if (masked := _masked(message)) is not message:
+                saved, before = saved + message.weight - masked.weight, position
+        return Compacted("mask", before) if before else None
+
+    def plan_summary(self, most: float, worthwhile: float) -> int | None:
+        """Where to cut, so that at most `most` weight is summarised and `worthwhile` is freed."""
+        total = freed = 0
+        cut = None
+        for position, message in enumerate(self.messages[: self._last_step() + 1]):
+            if message.role == "assistant" and freed >= worthwhile:
+                if cut and total > most:
+                    break
+                cut = position
+            total += message.weight
+            freed += message.weight if message.role in ("assistant", "tool") else 0
+        return cut
+
+    def plan_clip(self, excess: float) -> Compacted | None:
+        """Shorten the longest results and traces that are left, by half at most at a time."""
+        longest = max(map(_clippable, self.messages), default=0)
+        if longest <= _SHORTEST_CLIP:
+            return None
+        characters = max(_SHORTEST_CLIP, longest // 2, longest - int(excess * 3) - 100)
+        return Compacted("clip", len(self.messages), characters=characters)
+
+    def _last_step(self) -> int:
+        positions = range(len(self.messages) - 1, -1, -1)
+        return next((i for i in positions if self.messages[i].role == "assistant"), 0)
+
+
+def _masked(message: Message) -> Message:
+    if message.role == "tool" and (message.images or len(message.content) > 2 * len(_MASK)):
+        return replace(message, content=_MASK, images=())
+    if (thought := message.reasoning) and (thought.text or thought.opaque):
+        return replace(message, reasoning=replace(thought, text="", opaque=None))
+    return message
+
+
+def _clippable(message: Message) -> int:
+    if message.role == "tool":
+        return len(message.content)
+    return len(thought.text) if (thought := message.reasoning) and not thought.opaque else 0
+
+
+def _clipped(message: Message, characters: int) -> Message:
+    if _clippable(message) <= characters:
+        return message
+    if thought := message.reasoning:
+        return replace(message, reasoning=replace(thought, text=clip(thought.text, characters)))
+    return replace(message, content=clip(message.content, characters))
+
+
+def _words(messages: list[Message]) -> int:
+    """Fewer tokens than any tokenizer needs for these messages."""
+    return sum(len(_WORD.findall(message.content)) for message in messages)

@@ -1,0 +1,129 @@
+"""What to do next."""
+
+from __future__ import annotations
+
+import math
+
+from ..exchange import Fault, Reply
+from ..messages import ToolCall, Usage
+from ..text import clip
+from . import facts
+from .commands import Check, Choose, Command, Review, RunTools
+from .ledger import NOTHING, UNLIMITED
+from .recovery import judge
+from .sizing import plan_request
+from .situation import Situation
+from .spec import FINAL_RESULT, KEYWORD_CHOICES
+
+UNKNOWN_OUTCOME = (
+    "Error: the outcome of this call is unknown, because {why}. It may or may not have taken "
+    "effect. Check before you call it again."
+)
+_MOST_OBJECTIONS = 3
+
+
+def decide(now: Situation) -> Command:
+    state, spec = now.state, now.spec
+    if state.in_flight:
+        return facts.Replied(lost_reply(now, "the run was interrupted during a request"))
+    if state.reply:
+        return judge(now)
+    if state.calls.open:
+        return _attend_to_calls(now)
+    if state.answer is not None:
+        if spec.checks_answers and not state.answer_checked:
+            return Check(state.answer)
+        return facts.Ended("wrapped_up" if state.stop_reason else "completed")
+    if len(state.objections) > _MOST_OBJECTIONS:
+        return facts.Ended(
+            "failed",
+            "model",
+            f"{len(state.objections)} answers in a row were not accepted. Try a stronger model "
+            f"or a simpler output type. The last was told: {clip(state.objections[-1], 600)}",
+        )
+    if now.room.free.cost < math.inf and spec.unpriced:
+        return facts.Ended(
+            "failed",
+            "config",
+            f"A cost limit needs a price, and none is known for {spec.unpriced[0]!r}. Pass "
+            "Model(price=Price(input, output)), or install the 'cost' extra: pip install '.[cost]'",
+        )
+    if state.forced is None and state.turn.tool_choice is None and not state.stop_reason:
+        return Choose()
+    return plan_request(now)
+
+
+def lost_reply(now: Situation, why: str) -> Reply:
+    """Stands for a request that was sent and never heard of again. Its prompt is charged."""
+    assert now.state.request
+    tokens, price = now.state.request.prompt_tokens, now.traits.price
+    cost = price.of(tokens, 0) if price else None
+    usage = Usage(tokens, cost=cost, estimated=True, totals_estimated=True)
+    return Reply(usage=usage, fault=Fault("transient", why, retry_after=0))
+
+
+def _attend_to_calls(now: Situation) -> Command:
+    calls, tools = now.state.calls, now.spec.tools
+    waiting = [call for call in calls.open.values() if call.id not in calls.results]
+    answers = [call for call in waiting if call.name == FINAL_RESULT and now.spec.output]
+    work = [call for call in waiting if call not in answers]
+    for call in work:
+        if refusal := _refusal(now, call):
+            return facts.ToolFinished(call.id, refusal, is_error=True)
+        if tools[call.name].may_need_approval and not (
+            call.id in now.paused or call.id in calls.decisions or call.id in calls.started
+        ):
+            return Review(call)
+    if not work:
+        return _attend_to_answer(now, answers)
+
+    # A sequential call runs alone, after all before it and before all after it.
+    alone = next((i for i, call in enumerate(work) if tools[call.name].sequential), len(work))
+    undecided = calls.held - calls.decisions.keys()
+    ready = [c for c in work[: alone or 1] if c.id not in undecided and c.id not in now.paused]
+    if not ready:
+        return facts.Ended("paused")
+    seconds = now.working_seconds if now.seconds < math.inf else None
+    reserve = NOTHING
+    if now.room.share != UNLIMITED:
+        # Enough to read the results in an ordinary step, and for a last step after that.
+        prompt = now.state.context.estimate(sum(schema.weight for schema in now.offered))
+        wanted = now.amount(2 * prompt, 3 * now.answer_reserve())
+        reserve = wanted.at_most(now.room.share.times(0.5)).at_least(NOTHING)
+    return RunTools(ready, seconds, reserve)
+
+
+def _attend_to_answer(now: Situation, answers: list[ToolCall]) -> Command:
+    """`final_result` comes last in its step, and counts only if the rest went well."""
+    if len(answers) > 1:
+        return facts.ToolFinished(answers[0].id, "Error: a later answer replaces this one.")
+    if answers[0].malformed is not None:
+        return facts.Checked("Error: the arguments are not a JSON object. Send them again.")
+    if any(result.is_error for result in now.state.calls.results.values()):
+        return facts.Checked("Error: another call in this step failed. Read it, and answer again.")
+    return Check(answers[0].arguments)
+
+
+def _refusal(now: Situation, call: ToolCall) -> str | None:
+    """What the model is told of a call that must not run."""
+    calls, tool = now.state.calls, now.spec.tools.get(call.name)
+    if tool and call.id in calls.started:
+        if tool.is_agent or tool.idempotent:
+            return None
+        return UNKNOWN_OUTCOME.format(why="the run was interrupted while it ran")
+    if tool is None:
+        names = ", ".join(schema.name for schema in now.spec.schemas) or "none"
+        return f"Error: there is no tool named {clip(call.name, 100)!r}. The tools are: {names}."
+    if now.state.stop_reason or calls.tool_choice == "none":
+        return "Error: this tool may not be used now."
+    if calls.tool_choice not in KEYWORD_CHOICES and call.name != calls.tool_choice:
+        return f"Error: only {calls.tool_choice} could be called in this step."
+    if call.malformed is not None:
+        return f"Error: the arguments are not a JSON object: {clip(call.malformed, 500)}"
+    if tool.is_agent and not (isinstance(task := call.arguments.get("task"), str) and task.strip()):
+        return "Error: invalid arguments. task: give the task as a string."
+    if (decision := calls.decisions.get(call.id)) and not decision.approved:
+        return f"The user denied this call, so it was not run. {decision.reason}".rstrip()
+    if now.working_seconds <= 0:
+        return "Error: not run, because the run's time is nearly up."
+    return None

@@ -1,0 +1,160 @@
+"""Everything that can happen in a run.
+
+These are the journal's format: a stored name or field never changes its meaning. Decisions are
+facts too, so an old journal folds to the same state under a release that would decide otherwise.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from ..exchange import Reply, Traits
+from ..messages import Image, Message, Recovery, ToolCall
+
+Status = Literal["completed", "paused", "wrapped_up", "failed"]
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    agent: str
+    model: str
+    instructions: str
+    messages: tuple[Message, ...]
+    """The history, then the prompt."""
+    budget: dict[str, Any]
+    tool_choice: str | None
+    effort: str | None
+    labels: dict[str, Any] = field(default_factory=dict)
+    """`conversation_id`, `user_id` and `metadata`."""
+    traceparent: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Resumed:
+    budget: dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Chosen:
+    """What a `tool_choice` function asked of this step."""
+
+    tool_choice: str
+
+
+@dataclass(frozen=True, slots=True)
+class Requested:
+    max_tokens: int
+    prompt_tokens: int
+    weight: int
+    """The prompt's size by our own measure, to compare with the server's count."""
+    model: str
+    continues: bool = False
+    """The model's own earlier output was sent as a prefill."""
+    plain: bool = True
+    """Nothing was added to the conversation: no note and no prefill."""
+    summary_before: int | None = None
+    """This request asks for a summary of the messages before that position."""
+
+
+@dataclass(frozen=True, slots=True)
+class Replied:
+    reply: Reply
+    traits: Traits | None = None
+    """What is known of the model now, if the attempt changed it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recovered:
+    recovery: Recovery
+    keep: Literal["reply", "trace", "draft", "nothing"] = "draft"
+    """What the next attempt builds on: this reply, its trace, the earlier ones, or none."""
+    note: str | None = None
+    """Said to the model with the step's next requests, and not kept in the conversation."""
+    max_tokens: int | None = None
+    window: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted:
+    """The outgoing conversation shrinks. Positions count in it, not in the full history."""
+
+    how: Literal["mask", "summary", "clip"]
+    before: int
+    summary: str = ""
+    characters: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The last reply is the step's message."""
+
+    printed: tuple[ToolCall, ...] = ()
+    """Calls that were read out of its text."""
+    text: str | None = None
+    """Its text without those calls."""
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Decided:
+    call_id: str
+    approved: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolStarted:
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class ToolFinished:
+    call_id: str
+    content: str
+    is_error: bool = False
+    images: tuple[Image, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Checked:
+    """The answer was validated. With an `objection`, it goes back to the model."""
+
+    objection: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    status: Status
+    error: Literal["budget", "model", "config", "other"] | None = None
+    message: str = ""
+
+
+Fact = (
+    Started
+    | Resumed
+    | Chosen
+    | Requested
+    | Replied
+    | Recovered
+    | Compacted
+    | Accepted
+    | Held
+    | Decided
+    | ToolStarted
+    | ToolFinished
+    | Checked
+    | Ended
+)
+
+
+class Entry(NamedTuple):
+    """A fact, when it happened, and to which agent: "" or the call ids that lead to a sub-agent."""
+
+    path: str
+    at: float
+    fact: Fact

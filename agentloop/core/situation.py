@@ -1,0 +1,101 @@
+"""The figures that decisions rest on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ..exchange import ToolSchema, Traits
+from .budget import DEFAULT_CEILING
+from .ledger import Amount, Room
+from .spec import FINAL_RESULT, AgentSpec
+from .state import State
+
+_LONGEST_WRAP_UP_SECONDS = 120
+
+
+@dataclass(slots=True)
+class Situation:
+    state: State
+    spec: AgentSpec
+    room: Room
+    seconds: float = math.inf
+    """Left on this run's clock, or on its parent's if that is sooner."""
+    paused: Collection[str] = ()
+    """The calls that must wait for a person: their own approval, or one inside a sub-agent."""
+    has_waited: bool = False
+    """The wait that the last fault called for is over."""
+
+    @property
+    def traits(self) -> Traits:
+        return self.state.traits or self.spec.models[self.state.model]
+
+    @property
+    def window(self) -> float:
+        return min(self.traits.context_window or math.inf, self.state.window or math.inf)
+
+    @property
+    def ceiling(self) -> int:
+        budget = self.state.budget
+        ceiling = budget.ceiling or max(DEFAULT_CEILING, budget.max_tokens or 0)
+        return min(ceiling, self.traits.max_output_tokens or ceiling)
+
+    @property
+    def wanted_tokens(self) -> int:
+        ceiling = self.ceiling
+        return min(self.state.max_tokens or self.state.budget.max_tokens or ceiling, ceiling)
+
+    @property
+    def thinking_left(self) -> float:
+        allowance = self.state.budget.reasoning_tokens or math.inf
+        return allowance - self.state.turn.usage.reasoning_tokens
+
+    @property
+    def unwatched_tokens(self) -> float:
+        """A limit that stands in for the watch on the stream, where there is no stream."""
+        allowance = self.state.budget.reasoning_tokens
+        if self.traits.streams or not allowance or self.state.max_tokens or self.state.turn.hurried:
+            return math.inf
+        return allowance + 1024
+
+    @property
+    def working_seconds(self) -> float:
+        """The time left before the last step must begin."""
+        whole = self.state.elapsed + self.seconds
+        return self.seconds - min(whole / 4, _LONGEST_WRAP_UP_SECONDS)
+
+    @property
+    def tool_choice(self) -> str:
+        state = self.state
+        if state.stop_reason:
+            return "none"
+        return state.turn.tool_choice or state.forced or "auto"
+
+    @property
+    def offered(self) -> tuple[ToolSchema, ...]:
+        """Under "none" no tool is sent at all, because some servers ignore that choice."""
+        if self.tool_choice == "none":
+            return (self.spec.output,) if self.spec.output else ()
+        return self.spec.schemas
+
+    @property
+    def can_only_answer(self) -> bool:
+        return all(schema.name == FINAL_RESULT for schema in self.offered)
+
+    def amount(self, input_tokens: float, output_tokens: float) -> Amount:
+        price = self.traits.price
+        cost = price.of(input_tokens, output_tokens) if price else 0
+        return Amount(input_tokens + output_tokens, cost)
+
+    def affordable(self, amount: Amount, input_tokens: float) -> float:
+        """The output tokens that `amount` pays for, after this much input."""
+        left, price = amount.minus(self.amount(input_tokens, 0)), self.traits.price
+        if price and price.output:
+            return min(left.tokens, left.cost / price.output * 1e6)
+        return left.tokens if left.cost >= 0 else -1
+
+    def answer_reserve(self) -> int:
+        """The output to keep back for a last step: an eighth of the whole, within reason."""
+        whole = self.affordable(self.room.share.plus(Amount.of(self.state.usage)), 0)
+        return int(min(max(whole / 8, 96), 4096))

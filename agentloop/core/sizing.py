@@ -1,0 +1,250 @@
+"""Plan the next request, so that it fits the context and the run's limits."""
+
+from __future__ import annotations
+
+import math
+
+from ..exchange import Prefill, Request, ToolSchema
+from ..messages import Cause, Message
+from ..text import clip, weigh
+from . import facts
+from .commands import Ask, AwaitRoom, BackOff, Command
+from .ledger import NOTHING, Amount
+from .recovery import NO_SUMMARY, exhausted, recover
+from .situation import Situation
+from .spec import FINAL_RESULT, KEYWORD_CHOICES
+
+_WARN_AFTER_STALE_STEPS = 4
+_STOP_AFTER_STALE_STEPS = 8
+_NOTE_TOKENS = 96
+_SHORTEST_ANSWER = 16
+_CLOSING_THINKING = 1024  # some models cannot stop thinking altogether
+_END_OF_THOUGHT = "\n\nI have thought enough. I will go on now with what I have."
+_STOP_THINKING = "Stop thinking, and go on from your notes: answer now, or make your tool call."
+_WRAP_UP = (
+    "You must stop now, and can use no more tools. Give your best answer from what you have, "
+    "briefly, and say what is unfinished."
+)
+_CIRCLING = "You keep making the same calls and getting the same results. Try another way, or answer."
+_SUMMARISE = (
+    "Write short notes on your work so far, for your own later use: what you did, what you found "
+    "(with exact names and numbers) and what is left. Write only the notes."
+)
+
+
+def plan_request(now: Situation) -> Command:
+    state, turn = now.state, now.state.turn
+    if turn.back_off and not now.has_waited:
+        return BackOff(turn.failures, turn.back_off.retry_after, now.seconds)
+    if len(state.steps) >= (state.budget.steps or math.inf):
+        return exhausted(now, "steps")
+    if now.seconds <= 0:
+        return exhausted(now, "seconds")
+    if not state.stop_reason and (turning_point := _check_progress(now)):
+        return turning_point
+
+    tools, tool_choice = _tools(now)
+    notes = " ".join(filter(None, (turn.note, state.stop_reason and _WRAP_UP)))
+    fixed = sum(part.weight for part in (*now.spec.system, *tools))
+    fixed += weigh(notes) + 16 if notes else 0
+    if compaction := _fit_context(now, fixed):
+        return compaction
+    if state.stop_reason:
+        return _plan_last_step(now, tools, tool_choice, notes, fixed)
+
+    trace = turn.trace
+    if turn.hurried:
+        spare = (now.window - state.context.estimate(fixed)) / 2
+        trace = _shortened(trace, spare)
+    carried = _carried_weight(now, trace)
+    prompt = state.context.estimate(fixed + carried)
+    if carried and not turn.hurried and prompt + min(now.wanted_tokens, 256) > now.window:
+        return recover(now, "context_full", "close_thought", "No room is left to go on.", "trace")
+
+    limit, reserve = _output_room(now, prompt), NOTHING
+    share, answer = now.room.share, now.answer_reserve()
+    if min(share) < math.inf:
+        last_prompt = prompt - carried + _NOTE_TOKENS
+        spare = now.affordable(share, prompt + last_prompt) - answer
+        if spare >= min(limit, answer, 1024):
+            limit, reserve = min(limit, spare), now.amount(last_prompt, answer)
+        elif now.room.crowded and now.room.share == now.room.free:
+            return AwaitRoom()
+        elif now.can_only_answer and not turn.usage.output_tokens:
+            return _plan_last_step(now, tools, tool_choice, notes, fixed)  # nothing is given up
+        else:
+            return recover(now, _scarcest(now, prompt), "wrap_up", keep="trace")
+    return _ask(now, tools, tool_choice, notes, trace, fixed + carried, int(limit), reserve)
+
+
+def _check_progress(now: Situation) -> facts.Recovered | None:
+    state = now.state
+    if len(state.steps) + 1 == state.budget.steps and not now.can_only_answer:
+        return recover(now, "steps", "wrap_up", keep="trace")
+    if now.working_seconds <= 0.05:
+        return recover(now, "seconds", "wrap_up", keep="trace")
+    if state.stale_steps >= _STOP_AFTER_STALE_STEPS:
+        return recover(now, "loop", "wrap_up", "The same calls keep giving the same results.")
+    if state.stale_steps == _WARN_AFTER_STALE_STEPS and not state.turn.times("loop"):
+        return recover(now, "loop", "warn", _CIRCLING, note=_CIRCLING)
+    return None
+
+
+def _tools(now: Situation) -> tuple[tuple[ToolSchema, ...], str]:
+    tools, choice, state = now.offered, now.tool_choice, now.state
+    if choice == "none":
+        return tools, FINAL_RESULT if tools else "auto"
+    if choice not in KEYWORD_CHOICES and state.turn.times("choice_ignored"):
+        # A server that ignores a named choice may still obey this way of saying it.
+        return tuple(tool for tool in tools if tool.name == choice), "required"
+    if choice == "auto" and now.spec.output and state.objections:
+        return tools, "required"
+    return tools, choice
+
+
+def _fit_context(now: Situation, fixed: int) -> Command | None:
+    """Compact once the prompt leaves too little room, and then by a lot, so the cache lasts."""
+    state, window, context = now.state, now.window, now.state.context
+    if window == math.inf:
+        return None
+    carried = 0 if state.turn.hurried else _carried_weight(now, state.turn.trace)
+    prompt = context.estimate(fixed + carried)
+    ran_out = any(
+        (recovery.cause, recovery.remedy) == ("context_full", "compact") and recovery.usage.output_tokens
+        for recovery in state.recoveries[state.reported_recoveries :]
+    )
+    most = window / 3 if ran_out else window - min(window / 4, now.wanted_tokens)
+    if prompt <= most:
+        return None
+    weight_per_token = (context.weight + fixed + carried) / prompt
+    if mask := context.plan_mask((prompt - min(most, window / 2)) * weight_per_token):
+        return mask
+    worthwhile = max(window / 5 * weight_per_token, 200)
+    if before := context.plan_summary(window * 0.6 * weight_per_token, worthwhile):
+        return _plan_summary(now, before)
+    # The newest results are cut only as far as they must be.
+    return None if prompt <= window * 0.75 else context.plan_clip(prompt - window * 0.75)
+
+
+def _plan_summary(now: Situation, before: int) -> Command:
+    state = now.state
+    messages = [*now.spec.system, *state.context.messages[:before], Message("user", _SUMMARISE)]
+    weight = sum(message.weight for message in messages)
+    prompt = state.context.estimate(weight - state.context.weight)
+    limit = int(min(now.window / 12, now.window - prompt, 2048, now.ceiling))
+    affordable = now.affordable(now.room.share, 3 * prompt) >= limit + now.answer_reserve()
+    if state.stop_reason or limit < 64 or not affordable:
+        return facts.Compacted("summary", before, NO_SUMMARY)
+    request = Request(
+        messages=messages,
+        max_tokens=limit,
+        hurried=True,
+        seconds=now.working_seconds if now.seconds < math.inf else None,
+        prompt_tokens=prompt,
+        model=state.model,
+        is_summary=True,
+        recoveries=state.recoveries[state.reported_recoveries :],
+        seen_messages=len(messages) - 1,
+    )
+    fact = facts.Requested(limit, prompt, weight, now.traits.name, summary_before=before)
+    return Ask(request, fact, now.amount(prompt, limit), now.amount(prompt, now.answer_reserve()))
+
+
+def _plan_last_step(
+    now: Situation, tools: tuple[ToolSchema, ...], tool_choice: str, notes: str, fixed: int
+) -> Command:
+    """Spend what is left on an answer, giving up as much of the conversation as that takes."""
+    state, context = now.state, now.state.context
+    prompt, answer = context.estimate(fixed), min(now.answer_reserve(), now.wanted_tokens)
+    # A run may go past its fair share to finish, if no other has a claim on the rest.
+    room = now.room.share.at_least(now.amount(prompt + _NOTE_TOKENS, answer)).at_most(now.room.free)
+    spare = now.affordable(room, prompt)
+    if spare < answer and now.room.crowded:
+        return AwaitRoom()
+    if spare < answer / 2:
+        excess = answer / 2 - spare
+        if compaction := context.plan_mask(excess) or context.plan_clip(excess):
+            return compaction
+        if before := context.plan_summary(math.inf, 200):
+            return facts.Compacted("summary", before, NO_SUMMARY)
+    trace = _shortened(state.turn.trace, min(spare - _NOTE_TOKENS, now.window - prompt) / 2)
+    weight = fixed + _carried_weight(now, trace)
+    prompt = context.estimate(weight)
+    spare = now.affordable(room, prompt)
+    if spare < min(_SHORTEST_ANSWER, now.wanted_tokens):
+        return exhausted(now, _scarcest(now, prompt))
+    # No reserve stands behind this request to make up for a low estimate.
+    limit = min(_output_room(now, prompt), spare - min(spare / 2, context.doubt()))
+    return _ask(now, tools, tool_choice, notes, trace, weight, max(int(limit), 1), NOTHING)
+
+
+def _output_room(now: Situation, prompt: int) -> float:
+    # The estimate runs high, so whether a prompt truly overflows is left to the server to say.
+    in_window = max(now.window - prompt, min(now.window / 16, 256), 1)
+    return min(now.wanted_tokens, now.unwatched_tokens, in_window)
+
+
+def _scarcest(now: Situation, prompt: int) -> Cause:
+    share, need = now.room.share, now.amount(prompt, now.answer_reserve())
+    by_cost = share.cost * need.tokens < share.tokens * need.cost
+    return "cost" if need.cost and by_cost else "total_tokens"
+
+
+def _shortened(trace: str, tokens: float) -> str:
+    weight = weigh(trace)
+    return trace if weight <= tokens else clip(trace, int(len(trace) * max(tokens, 0) / (weight + 1)))
+
+
+def _carried_weight(now: Situation, trace: str) -> int:
+    turn = now.state.turn
+    if turn.hurried:
+        return weigh(trace + turn.text) + _NOTE_TOKENS
+    return weigh(trace + turn.text) + 16 if now.traits.continues and trace + turn.text else 0
+
+
+def _ask(
+    now: Situation,
+    tools: tuple[ToolSchema, ...],
+    tool_choice: str,
+    notes: str,
+    trace: str,
+    extra_weight: int,
+    limit: int,
+    reserve: Amount,
+) -> Ask:
+    state, turn, context = now.state, now.state.turn, now.state.context
+    messages, prefill = [*now.spec.system, *context.messages], None
+    gave_up_on_prefill = turn.times(remedy="close_thought") > 1 and not turn.text
+    if now.traits.continues and (trace or turn.text) and not gave_up_on_prefill:
+        ending = _END_OF_THOUGHT if turn.hurried and not turn.thought_over else ""
+        prefill = Prefill(trace + ending, turn.text, turn.hurried or turn.thought_over, turn.form)
+    elif turn.hurried:
+        if trace.strip():  # in the model's voice, since a trace may quote tool results
+            messages.append(Message("assistant", f"My notes so far:\n{trace}"))
+        notes = notes if state.stop_reason else f"{notes} {_STOP_THINKING}".lstrip()
+    if notes:
+        messages.append(Message("user", notes))
+
+    thinking = _CLOSING_THINKING if turn.hurried else max(now.thinking_left, 1)
+    short_of_room = state.stop_reason in ("total_tokens", "cost", "seconds")
+    timed, prompt = now.seconds < math.inf, context.estimate(extra_weight)
+    request = Request(
+        messages=messages,
+        max_tokens=limit,
+        tools=tools,
+        tool_choice=tool_choice,
+        effort=state.started.effort,
+        hurried=(turn.hurried or short_of_room) and not prefill,
+        prefill=prefill,
+        reasoning_tokens=int(thinking) if thinking < math.inf else None,
+        seconds=now.seconds if timed else None,
+        seconds_to_answer=now.working_seconds if timed and not state.stop_reason else None,
+        prompt_tokens=prompt,
+        model=state.model,
+        recoveries=state.recoveries[state.reported_recoveries :],
+        seen_messages=context.sent and context.sent + len(now.spec.system),
+    )
+    plain = not (notes or prefill) and tools == now.spec.schemas
+    weight = context.weight + extra_weight
+    fact = facts.Requested(limit, prompt, weight, now.traits.name, bool(prefill), plain)
+    return Ask(request, fact, now.amount(prompt, limit), reserve)

@@ -1,0 +1,54 @@
+"""An agent as the core sees it: data, with none of the user's code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ..exchange import ToolSchema, Traits
+from ..messages import Message
+from .facts import Started
+
+FINAL_RESULT = "final_result"
+KEYWORD_CHOICES = ("auto", "none", "required")
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    schema: ToolSchema
+    may_need_approval: bool = False
+    idempotent: bool = False
+    sequential: bool = False
+    is_agent: bool = False
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    name: str
+    instructions: str
+    models: tuple[Traits, ...]
+    """The model, then its fallbacks."""
+    tools: dict[str, ToolSpec]
+    output: ToolSchema | None
+    budget: dict[str, Any]
+    tool_choice: str | None
+    """None when a function chooses before each step."""
+    effort: str | None
+    checks_answers: bool = False
+    has_hooks: bool = False
+    unpriced: tuple[str, ...] = ()
+    """The models with no known price that it or its sub-agents may use."""
+
+    def start(self, messages: tuple[Message, ...], labels: dict[str, Any], trace: str) -> Started:
+        settings = (self.budget, self.tool_choice, self.effort, labels, trace)
+        return Started(self.name, self.models[0].name, self.instructions, messages, *settings)
+
+    @cached_property
+    def system(self) -> tuple[Message, ...]:
+        return (Message("system", self.instructions),) if self.instructions else ()
+
+    @cached_property
+    def schemas(self) -> tuple[ToolSchema, ...]:
+        own = tuple(tool.schema for tool in self.tools.values())
+        return (*own, self.output) if self.output else own

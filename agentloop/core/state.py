@@ -1,0 +1,290 @@
+"""One agent's state, and the only code that changes it."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from ..exchange import Fault, Reply, Traits
+from ..messages import Cause, Message, Reasoning, Recovery, ToolCall, Usage
+from . import facts
+from .budget import Budget
+from .context import Context
+from .spec import FINAL_RESULT
+from .watch import without_repeats
+
+_GO_ON = "You have room to work again. Go on with the task from where you stopped."
+_PADDING = re.compile(r"\A(?:\s*\n| (?! ))")  # but not the indentation of code
+
+
+@dataclass
+class Step:
+    """A reply that the run acted on, and the results of its calls."""
+
+    message: Message
+    usage: Usage
+    """Every attempt that it took."""
+    results: list[Message] = field(default_factory=list)
+
+
+@dataclass
+class Turn:
+    """The step being asked for: what its attempts have produced and been told so far."""
+
+    tool_choice: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    tried: Counter[tuple[str, str]] = field(default_factory=Counter)
+    trace: str = ""
+    text: str = ""
+    form: str = ""
+    thought_over: bool = False
+    hurried: bool = False
+    note: str = ""
+    failures: int = 0
+    """Transport faults in a row."""
+    back_off: Fault | None = None
+
+    def times(self, cause: str | None = None, remedy: str | None = None) -> int:
+        tried = self.tried.items()
+        return sum(n for (c, r), n in tried if cause in (None, c) and remedy in (None, r))
+
+
+@dataclass
+class Calls:
+    """The calls of the last step, until each has a result."""
+
+    open: dict[str, ToolCall] = field(default_factory=dict)
+    tool_choice: str = "auto"
+    results: dict[str, Message] = field(default_factory=dict)
+    held: set[str] = field(default_factory=set)
+    decisions: dict[str, facts.Decided] = field(default_factory=dict)
+    started: set[str] = field(default_factory=set)
+
+
+class State:
+    def __init__(self, started: facts.Started, at: float) -> None:
+        self.started, self.budget = started, Budget(**started.budget)
+        self.messages: list[Message] = []
+        self.context = Context()
+        self.steps: list[Step] = []
+        self.traces: list[str] = []
+        self.recoveries: list[Recovery] = []
+        self.reported_recoveries = 0
+        self.usage = Usage()  # sub-agents included
+        self.elapsed, self.clock = 0.0, at
+        self.turn, self.calls = Turn(), Calls()
+        self.request: facts.Requested | None = None
+        self.in_flight = False
+        self.reply: Reply | None = None  # not yet judged
+        self.prompt_dropped = False
+        self.forced = started.tool_choice
+        self.model = 0
+        self.traits: Traits | None = None
+        self.max_tokens: int | None = None  # raised by a recovery
+        self.window: int | None = None  # inferred, where the server does not say
+        self.answer: str | dict[str, Any] | None = None
+        self.answer_checked = False
+        self.objections: list[str] = []
+        self.stale_steps = 0
+        self.stop_reason: Cause | None = None
+        self.ended: facts.Ended | None = None
+        self._seen_steps: set[int] = set()
+        self._call_ids = {call.id for message in started.messages for call in message.tool_calls}
+        for message in started.messages:
+            self._say(message)
+
+    def apply(self, fact: facts.Fact) -> None:
+        match fact:
+            case facts.Requested():
+                self.request, self.in_flight, self.turn.back_off = fact, True, None
+                self.reported_recoveries = len(self.recoveries)
+                self.context.sent = len(self.context.messages)
+            case facts.Replied():
+                self._hear(fact)
+            case facts.Accepted():
+                self._accept(fact)
+            case facts.ToolStarted(call_id):
+                self.calls.started.add(call_id)
+            case facts.ToolFinished():
+                self._finish_call(fact)
+            case facts.Ended():
+                self.ended = fact
+            case facts.Recovered():
+                self._recover(fact)
+            case facts.Compacted():
+                self.context.compact(fact)
+                self.reply = None
+                self._note_compaction(fact)
+            case facts.Chosen(tool_choice):
+                self.turn.tool_choice = tool_choice
+            case facts.Held(call_id):
+                self.calls.held.add(call_id)
+            case facts.Decided(call_id):
+                self.calls.decisions[call_id] = fact
+            case facts.Checked(objection):
+                self._check(objection)
+            case facts.Resumed(budget):
+                self.reopen(Budget(**budget))
+
+    def reopen(self, budget: Budget) -> None:
+        """Let a run that was stopped go on, with a fresh count of its recoveries."""
+        ended, self.ended, self.budget = self.ended, None, budget
+        if not ended or ended.status == "paused":
+            return
+        if ended.status == "wrapped_up":
+            self._say(Message("user", _GO_ON))
+            self.answer, self.answer_checked = None, False
+        if self.stop_reason and self.answer is None:
+            self.stop_reason, self.stale_steps, self.context = None, 0, Context()
+            self.turn.hurried = False
+            for message in self.messages:  # the last step may have been squeezed hard
+                self.context.append(message)
+        if self.reply and self.reply.fault:
+            self.reply = None
+        self.turn.tried.clear()
+        self.turn.failures, self.turn.back_off, self.objections = 0, None, []
+        self.model, self.traits, self.window, self.max_tokens = 0, None, None, None
+
+    @property
+    def overshoot(self) -> dict[str, float]:
+        spent = {"total_tokens": self.usage.total_tokens, "cost": self.usage.cost or 0}
+        limits = {name: getattr(self.budget, name) for name in spent}
+        return {n: spent[n] - limit for n, limit in limits.items() if limit and spent[n] > limit}
+
+    def as_tool_result(self, call_id: str) -> facts.ToolFinished | None:
+        """What a parent is told of this sub-agent, once it has ended for good."""
+        if not self.ended or self.ended.status == "paused":
+            return None
+        if self.ended.status == "failed":
+            return facts.ToolFinished(call_id, f"Error: it failed. {self.ended.message}", True)
+        answer = self.answer
+        text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
+        if self.stop_reason:
+            text = f"[Unfinished: it had to stop early ({self.stop_reason}).]\n{text}"
+        return facts.ToolFinished(call_id, text)
+
+    def draft(self) -> tuple[str, str]:
+        """The reasoning and text of the last reply, joined to what it went on from."""
+        assert self.reply and self.request
+        if self.request.continues and not self.reply.restarted:
+            return self.turn.trace + self.reply.reasoning, self.turn.text + self.reply.text
+        return self.reply.reasoning, self.reply.text
+
+    def _say(self, message: Message) -> None:
+        self.messages.append(message)
+        self.context.append(message)
+
+    def _hear(self, fact: facts.Replied) -> None:
+        request, reply = self.request, fact.reply
+        assert request
+        self.reply, self.in_flight, self.prompt_dropped = reply, False, False
+        self.traits = fact.traits or self.traits
+        self.turn.usage += reply.usage
+        if request.summary_before is not None:
+            return
+        if reply.reasoning:
+            joined = request.continues and not reply.restarted
+            self.traces.append(("" if joined or not self.traces else "\n\n") + reply.reasoning)
+        if reply.fault and reply.fault.prompt_tokens:
+            self.context.calibrate(request, reply.fault.prompt_tokens)
+        elif (count := reply.usage.input_tokens) and not reply.usage.totals_estimated:
+            self.prompt_dropped = self.context.was_dropped(request, count)
+            self.context.largest_count = max(self.context.largest_count, count)
+            if not self.prompt_dropped:
+                self.context.calibrate(request, count)
+
+    def _recover(self, fact: facts.Recovered) -> None:
+        turn, cause, remedy = self.turn, fact.recovery.cause, fact.recovery.remedy
+        self.recoveries.append(fact.recovery)
+        turn.tried[cause, remedy] += 1
+        if self.reply and fact.keep in ("reply", "trace"):
+            turn.trace, turn.text = self.draft()
+            turn.form = self.reply.form or turn.form
+            turn.thought_over = bool(turn.text or self.reply.tool_calls)
+        if fact.keep == "nothing":
+            turn.trace, turn.thought_over = "", False
+        if fact.keep in ("nothing", "trace"):
+            turn.text = ""
+        if remedy == "close_thought" or (remedy == "wrap_up" and turn.trace):
+            turn.trace, turn.hurried = without_repeats(turn.trace), True
+        if remedy == "wrap_up":
+            self.stop_reason = cause
+        if remedy == "fall_back":
+            self.model, self.traits, self.window = self.model + 1, None, None
+        retrying = remedy == "retry" and self.reply
+        turn.failures = turn.failures + 1 if retrying else 0
+        turn.back_off = self.reply.fault if retrying and self.reply else None
+        turn.note = turn.note if fact.note is None else fact.note
+        self.max_tokens = fact.max_tokens or self.max_tokens
+        self.window = fact.window or self.window
+        self.reply = None
+
+    def _note_compaction(self, fact: facts.Compacted) -> None:
+        done = {"mask": "masked old results", "summary": "replaced old steps with notes"}
+        detail = done.get(fact.how, "shortened long results")
+        recovery = Recovery(self.stop_reason or "context_full", "compact", detail)
+        if recovery not in self.recoveries[self.reported_recoveries :]:
+            self.recoveries.append(recovery)
+
+    def _accept(self, fact: facts.Accepted) -> None:
+        reply, (trace, text) = self.reply, self.draft()
+        assert reply
+        text = _PADDING.sub("", text if fact.text is None else fact.text).rstrip()
+        calls = tuple(self._with_unique_id(call) for call in fact.printed or reply.tool_calls)
+        thought = None
+        if trace or reply.opaque or any(call.signature for call in calls):
+            opaque = None if fact.printed else reply.opaque
+            thought = Reasoning(trace, reply.form or self.turn.form, reply.origin, opaque)
+        message = Message("assistant", text, reasoning=thought, tool_calls=calls)
+        self._say(message)
+        self.steps.append(Step(message, self.turn.usage))
+        choice = self.turn.tool_choice or self.forced or "auto"
+        self.calls = Calls({call.id: call for call in calls}, choice)
+        if calls and self.forced not in (None, "none"):
+            self.forced = "auto"
+        self.answer = None if calls else text
+        self.turn, self.reply = Turn(), None
+
+    def _with_unique_id(self, call: ToolCall) -> ToolCall:
+        call_id, number = call.id, len(self._call_ids)
+        while not call_id or "/" in call_id or call_id in self._call_ids:
+            call_id, number = f"call{number:05d}", number + 1
+        self._call_ids.add(call_id)
+        return call if call_id == call.id else replace(call, id=call_id)
+
+    def _finish_call(self, fact: facts.ToolFinished) -> None:
+        calls = self.calls
+        calls.results[fact.call_id] = Message(
+            "tool", fact.content, fact.images, tool_call_id=fact.call_id, is_error=fact.is_error
+        )
+        if len(calls.results) < len(calls.open):
+            return
+        results = self.steps[-1].results = [calls.results[call_id] for call_id in calls.open]
+        for result in results:
+            self._say(result)
+        pairs = zip(calls.open.values(), results, strict=True)
+        step = hash(frozenset((c.name, str(c.arguments), r.content, r.images) for c, r in pairs))
+        self.stale_steps = self.stale_steps + 1 if step in self._seen_steps else 0
+        self._seen_steps.add(step)
+        if any(call.name != FINAL_RESULT for call in calls.open.values()):
+            self.objections = []
+        self.calls = Calls()
+
+    def _check(self, objection: str | None) -> None:
+        unanswered = (c for c in self.calls.open.values() if c.id not in self.calls.results)
+        if call := next(unanswered, None):
+            self.answer = call.arguments
+            self._finish_call(facts.ToolFinished(call.id, objection or "Done.", bool(objection)))
+        elif objection:
+            self._say(Message("user", objection))
+        self.answer_checked = not objection
+        if objection:
+            self.answer = None
+            self.objections.append(objection)
+            spent = self.steps[-1].usage
+            self.recoveries.append(
+                Recovery("invalid_answer", "ask_again", objection, spent, spent.total_tokens)
+            )

@@ -1,0 +1,133 @@
+"""Conversations that come from outside: earlier runs, OpenAI-style dicts and SDK objects."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from .errors import ConfigError
+from .messages import Image, Message, Reasoning, ToolCall
+from .text import encodable
+
+Prompt = str | Image | Sequence[str | Image | Mapping[str, Any]]
+_SIGNATURES = ("extra_content", "thought_signature")
+
+
+class Messages(list[Message]):
+    """A conversation, which goes to and from JSON without loss."""
+
+    def to_json(self) -> str:
+        return _adapter().dump_json(self, exclude_defaults=True).decode()
+
+    @classmethod
+    def from_json(cls, data: str | bytes) -> Messages:
+        try:
+            text = data.decode() if isinstance(data, bytes) else data
+            return cls(_adapter().validate_json(text.removeprefix("\ufeff")))
+        except (ValidationError, UnicodeError) as error:
+            raise ConfigError(f"This is not JSON from Messages.to_json(): {error}") from error
+
+
+@cache
+def _adapter() -> TypeAdapter[list[Message]]:
+    return TypeAdapter(list[Message])
+
+
+def conversation(history: Iterable[Any] | None, prompt: Prompt, instructions: str) -> list[Message]:
+    """The history and the prompt, as messages that any server accepts."""
+    if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable | None):
+        raise ConfigError("history must be a list of messages, such as an earlier result.messages.")
+    messages = []
+    for number, item in enumerate(history or ()):
+        try:
+            messages.append(_message(item))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise ConfigError(f"history[{number}] is not a chat message: {error}") from error
+    if messages and messages[0] == Message("system", instructions):
+        del messages[0]
+    try:
+        text, images = _content([prompt] if isinstance(prompt, Image) else prompt)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise ConfigError(f"A prompt is text, or a list of text and images: {error}") from error
+    if not text.strip() and not images:
+        raise ConfigError("The prompt is empty. Say what the agent should do.")
+    return _with_sound_calls([*messages, Message("user", text, images)])
+
+
+def _with_sound_calls(messages: list[Message]) -> list[Message]:
+    """Give every call an id of its own and exactly one result."""
+    sound: list[Message] = []
+    used: set[str] = set()
+    waiting: list[tuple[str, str]] = []  # the id as given, and as it will be sent
+    for number, message in enumerate(messages):
+        if message.role == "tool":
+            pair = next((pair for pair in waiting if pair[0] == message.tool_call_id), None)
+            if pair is None:
+                raise ConfigError(f"history[{number}] is a tool result that answers no open call.")
+            waiting.remove(pair)
+            sound.append(message if pair[0] == pair[1] else replace(message, tool_call_id=pair[1]))
+            continue
+        missing = "Error: no result was recorded for this call."
+        sound += [Message("tool", missing, tool_call_id=new, is_error=True) for _, new in waiting]
+        waiting, calls = [], []
+        for call in message.tool_calls:
+            new = call.id if call.id and call.id not in used else f"history{number}_{len(calls)}"
+            used.add(new)
+            waiting.append((call.id, new))
+            calls.append(replace(call, id=new))
+        sound.append(replace(message, tool_calls=tuple(calls)) if calls else message)
+    return sound
+
+
+def _message(item: Any) -> Message:
+    if isinstance(item, Message):
+        return item
+    data = item if isinstance(item, Mapping) else item.model_dump()
+    calls = data.get("tool_calls") or ()
+    if isinstance(data.get("reasoning"), Mapping) or data.get("images") or any("name" in c for c in calls):
+        return _adapter().validate_python([data])[0]  # our own JSON, already parsed
+    role = "system" if data["role"] == "developer" else data["role"]
+    if role not in ("system", "user", "assistant", "tool"):
+        raise ValueError(f"its role is {role!r}")
+    text, images = _content(data.get("content") or "")
+    form = next((key for key in ("reasoning_content", "reasoning") if data.get(key)), "")
+    opaque = {key: data[key] for key in ("reasoning_details", *_SIGNATURES) if data.get(key)}
+    thought = Reasoning(encodable(data.get(form, "")), form, opaque=opaque or None)
+    return Message(
+        role,
+        text,
+        images,
+        thought if form or opaque else None,
+        tuple(map(_call, calls)),
+        data.get("tool_call_id"),
+        bool(data.get("is_error")),
+    )
+
+
+def _call(data: Mapping[str, Any]) -> ToolCall:
+    function, signature = data["function"], {k: data[k] for k in _SIGNATURES if data.get(k)}
+    call_id = data.get("id") or ""
+    return ToolCall.parse(call_id, function["name"], function.get("arguments"), signature or None)
+
+
+def _content(content: Any) -> tuple[str, tuple[Image, ...]]:
+    if not isinstance(content, str | list | tuple):
+        raise TypeError(f"found {type(content).__name__}")
+    texts, images = [], []
+    for part in [content] if isinstance(content, str) else content:
+        if isinstance(part, str):
+            texts.append(part)
+        elif isinstance(part, Image):
+            images.append(part)
+        elif part["type"] in ("text", "input_text", "output_text"):
+            texts.append(part["text"])
+        elif part["type"] in ("image_url", "input_image"):
+            url = part["image_url"]
+            images.append(Image(url if isinstance(url, str) else url["url"]))
+        else:
+            raise ValueError(f"content of type {part['type']!r} is not supported")
+    return encodable("\n".join(texts)), tuple(images)

@@ -1,0 +1,129 @@
+"""Set a run up in this process, new or resumed, and turn its end into a result or an error."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
+
+from .core.budget import Budget
+from .core.ledger import Pool
+from .core.record import Record
+from .driver import Driver
+from .effects import Run
+from .errors import AgentError, ConfigError
+from .events import Event
+from .history import Prompt
+from .options import ResumeOptions, RunOptions, ToolChoice, decisions, opening
+from .result import Result, result_of, returned_or_raised
+from .runtime import LocalRuntime
+from .telemetry.capture import without_keys
+
+if TYPE_CHECKING:
+    from .agent import Agent
+
+
+class Parking:
+    """Where an agent with no journal keeps its paused runs, until they finish."""
+
+    def __init__(self) -> None:
+        self._runs: dict[str, tuple[Record, Pool | None, ToolChoice | None]] = {}
+        self._held: set[str] = set()
+        self._lock = threading.Lock()
+
+    def keep(self, record: Record, pool: Pool | None, tool_choice: ToolChoice | None) -> None:
+        status = record.root.ended and record.root.ended.status
+        if status == "paused":
+            self._runs[record.run_id] = record, pool, tool_choice
+        elif status in ("completed", "wrapped_up"):
+            self._runs.pop(record.run_id, None)
+
+    def refuse_if_taken(self, run_id: str) -> None:
+        if run_id in self._runs:
+            raise ConfigError(f"The run id {run_id!r} is taken. Resume it, or choose another.")
+
+    @contextmanager
+    def hold(self, run_id: str) -> Iterator[tuple[Record, Pool | None, ToolChoice | None]]:
+        with self._lock:
+            if run_id not in self._runs:
+                raise ConfigError(
+                    f"This agent has no paused run {run_id!r}. To resume other runs, or in another "
+                    "process, give it a journal=SQLiteJournal(path)."
+                )
+            if run_id in self._held:
+                raise AgentError(f"Run {run_id!r} is in progress elsewhere. Try when it stops.")
+            self._held.add(run_id)
+        try:
+            yield self._runs[run_id]
+        finally:
+            self._held.remove(run_id)
+
+
+class Launch:
+    def __init__(self, agent: Agent[Any]) -> None:
+        self._agent = agent
+        self._record: Record | None = None
+        self.publish: Callable[[Event], Awaitable[None]] | None = None
+
+    def so_far(self) -> Result[Any] | None:
+        record = self._record
+        return result_of(record, self._agent.output.parse) if record and record.states else None
+
+    async def start(self, prompt: Prompt, options: RunOptions) -> Result[Any]:
+        agent = self._agent
+        run_id, messages, budget, choice, effort, labels = opening(agent, prompt, options)
+        agent.parking.refuse_if_taken(run_id)
+        with agent.journal.hold(run_id, new=True) if agent.journal else nullcontext() as store:
+            run = Run(Record(run_id), options.get("deps"), labels, store, self.publish)
+            return await self._drive(
+                run, budget.pool, choice, messages=messages, budget=budget.settings, effort=effort
+            )
+
+    async def resume(self, run_id: str, options: ResumeOptions) -> Result[Any]:
+        if not (journal := self._agent.journal):
+            with self._agent.parking.hold(run_id) as (record, pool, choice):
+                return await self._go_on(Run(record), pool, choice, options)
+        with journal.hold(run_id, new=False) as store:
+            run = Run(journal.record(run_id), store=store)
+            return await self._go_on(run, self._agent.budget.pool, None, options)
+
+    async def _go_on(
+        self, run: Run, pool: Pool | None, choice: ToolChoice | None, options: ResumeOptions
+    ) -> Result[Any]:
+        root, agent = run.record.root, self._agent
+        if root.started.agent != agent.name:
+            raise ConfigError(
+                f"Run {run.record.run_id!r} belongs to the agent {root.started.agent!r}, "
+                f"not to {agent.name!r}. Resume it with that agent."
+            )
+        given = options.get("budget")
+        budget = Budget(**root.budget.settings).overridden_by(given)
+        entries = run.record.resumption(*decisions(options), budget, time.time())
+        if not entries:
+            self._record = run.record
+            return returned_or_raised(run.record, agent.output.parse)
+        for entry in entries:
+            run.note(entry)
+        run.deps, run.labels, run.publish = options.get("deps"), root.started.labels, self.publish
+        return await self._drive(run, budget.pool or pool, choice)
+
+    async def _drive(
+        self, run: Run, pool: Pool | None, choice: ToolChoice | None, **start: Any
+    ) -> Result[Any]:
+        agent, self._record = self._agent, run.record
+        if any(sub.budget.pool not in (None, pool) for sub in list(agent.family())[1:]):
+            raise ConfigError("A sub-agent spends its parent's budget. Give the pool to the parent.")
+        try:
+            await Driver(run, LocalRuntime(agent, choice), pool).drive(**start)
+        except AgentError as error:
+            error.result = self.so_far()
+            raise
+        except Exception as cause:
+            stopped = AgentError(without_keys(f"The run was stopped by {type(cause).__name__}: {cause}"))
+            stopped.result = self.so_far()
+            raise stopped from cause
+        if not agent.journal:
+            agent.parking.keep(run.record, pool, choice)
+        return returned_or_raised(run.record, agent.output.parse)

@@ -1,0 +1,204 @@
+"""One request over the network, watched as it streams. Faults come back as data."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Literal
+
+from ..exchange import Delta, Fault, Listener, Reply
+from ..messages import Usage
+from . import chat, responses, transport
+from .encoder import Outgoing
+from .frames import BadReply
+from .refusals import Lesson, Refusal
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+    from .model import Model
+
+_GRACE_AFTER_THE_END = 2.0
+_FILTERED = ("content_filter", "sensitive", "safety", "refusal")
+_BROKEN = ("error", "network_error", "insufficient_system_resource", "abort")
+
+
+class _Alarm:
+    """A timeout that is cheap to push back, as a stream does with every chunk."""
+
+    def __init__(self, timeout: asyncio.Timeout, deadline: float) -> None:
+        self._loop, self._timeout, self._deadline = asyncio.get_running_loop(), timeout, deadline
+        self._timer = self._loop.call_at(deadline, self._ring)
+
+    def move(self, deadline: float) -> None:
+        self._deadline = deadline
+        if deadline < self._timer.when():
+            self._timer.cancel()
+            self._timer = self._loop.call_at(deadline, self._ring)
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _ring(self) -> None:
+        now = self._loop.time()
+        if now >= self._deadline:
+            self._timeout.reschedule(now)
+        else:
+            self._timer = self._loop.call_at(min(self._deadline, now + 3600), self._ring)
+
+
+class Attempt:
+    def __init__(self, model: Model, sent: Outgoing, listener: Listener | None) -> None:
+        self._model, self._sent, self._listener = model, sent, listener
+        self._wire = chat if model.api == "chat" else responses
+        self._url = f"{model.endpoint.base_url}/{self._wire.PATH}"
+        self._reader = self._wire.ApiReader(
+            sent.request,
+            echoes_prefill=sent.dialect.prefill == "fields" and not sent.dialect.streams,
+            server_budget=sent.dialect.thinking_budget_field in sent.settings,
+        )
+        self._clock = asyncio.get_running_loop().time
+        now, request = self._clock(), sent.request
+        self._end = now + (math.inf if request.seconds is None else request.seconds)
+        answer_by = request.seconds_to_answer
+        self._answer_by = self._end if answer_by is None else now + answer_by
+        self._hung_up: Literal["repetition", "allowance", "seconds"] | None = None
+        self._dispatched = False
+        self.lesson: Lesson = {}
+
+    async def run(self, sdk: AsyncOpenAI, body: bytes, slot: asyncio.Semaphore | None) -> Reply:
+        fault = None
+        try:
+            async with asyncio.timeout(None) as timeout:
+                first_output = math.inf if slot else self._model.first_output_timeout
+                alarm = _Alarm(timeout, min(self._deadline(first_output), self._clock() + 1e9))
+                try:
+                    if slot:
+                        async with slot:
+                            alarm.move(self._deadline(self._model.first_output_timeout))
+                            await self._exchange(sdk, body, alarm)
+                    else:
+                        await self._exchange(sdk, body, alarm)
+                finally:
+                    alarm.stop()
+        except transport.Refused as refused:
+            return self._refused(Refusal.read(refused.status, refused.body, refused.headers))
+        except BadReply as bad:
+            fault = Fault("fatal" if bad.lasting else "transient", f"{self._url} sent {bad}.")
+        except transport.NETWORK_ERRORS as error:
+            if not self._reader.complete:
+                fault = self._timed_out() if timeout.expired() else self._disconnected(error)
+        except asyncio.CancelledError:
+            if self._listener:
+                stopped = Fault("transient", "The run was stopped during a request.", 0)
+                self._listener.interrupted(self._reply(stopped))
+            raise
+        reply = self._conclude(fault)
+        if self._listener and self._reader.frames.whole:
+            whole: list[Delta] = [("reasoning", reply.reasoning), ("text", reply.text)]
+            await self._listener.hear([delta for delta in whole if delta[1]])
+        return reply
+
+    async def _exchange(self, sdk: AsyncOpenAI, body: bytes, alarm: _Alarm) -> None:
+        reader, listener, silence = self._reader, self._listener, self._model.timeout
+        self._dispatched = True
+        response = await transport.post(sdk, self._wire.PATH, body, self._sent.dialect.keep_alive)
+        try:
+            async for data in response.aiter_bytes():
+                before = reader.pieces
+                deltas = reader.feed(data)
+                if deltas and listener:
+                    alarm.move(math.inf)  # a slow reader is not a silent server
+                    await listener.hear(deltas)
+                if reader.frames.done:
+                    alarm.move(self._clock() + _GRACE_AFTER_THE_END)
+                elif reader.pieces > before or deltas:
+                    alarm.move(self._deadline(silence))
+                if reader.error and not reader.complete:
+                    return
+                if reader.thinking and not reader.complete:  # noqa: SIM102
+                    if reader.repeating or reader.past_allowance:
+                        self._hung_up = "repetition" if reader.repeating else "allowance"
+                        return
+        finally:
+            await response.aclose()
+        alarm.move(math.inf)
+        if (deltas := reader.feed(None)) and listener:
+            await listener.hear(deltas)
+
+    def _deadline(self, silence: float) -> float:
+        limit = self._end if self._reader.answering else self._answer_by
+        return min(limit, self._clock() + silence)
+
+    def _timed_out(self) -> Fault | None:
+        if self._deadline(math.inf) <= self._clock() + 0.01:
+            self._hung_up = "seconds"
+            return None
+        name = "timeout" if self._reader.pieces else "first_output_timeout"
+        waited = getattr(self._model, name)
+        return Fault("transient", f"{self._url} was silent for {waited:g} s (Model's {name}).")
+
+    def _disconnected(self, error: Exception) -> Fault:
+        if not (reason := transport.never_connected(error)):
+            return Fault("transient", f"The connection to {self._url} broke before the reply ended.")
+        self._dispatched = False
+        # A server that has answered before may be restarting. Any other is probably not there.
+        return Fault(
+            "transient" if self._model.has_answered else "fatal",
+            f"Could not connect to {self._url}: {reason}. Check base_url, and that the server is up.",
+        )
+
+    def _conclude(self, fault: Fault | None) -> Reply:
+        reader = self._reader
+        if reader.error and reader.finish_reason != "length":
+            return self._refused(Refusal.read(200, reader.error, {}))
+        if fault or self._hung_up:
+            return self._reply(fault)
+        if reader.refusal or reader.finish_reason in _FILTERED:
+            why = "".join(reader.refusal)[:500] or reader.finish_reason
+            fault = Fault("fatal", f"{self._url} declined to answer ({why}). Rephrase the request.")
+        elif reader.finish_reason in _BROKEN or not reader.complete:
+            why = reader.finish_reason or "no finish reason"
+            fault = Fault("transient", f"The reply from {self._url} broke off ({why}).")
+        reply = self._reply(fault)
+        if reply.restarted:
+            self.lesson = {"prefill": None}
+        return reply
+
+    def _refused(self, refusal: Refusal) -> Reply:
+        if refusal.is_cut_off:
+            self._reader.finish_reason = "length"
+            return self._reply(None)
+        self._dispatched = bool(self._reader.pieces or self._reader.usage or refusal.is_bad_call)
+        message = f"{self._url} answered {refusal.status}: {refusal.message.rstrip('.')}."
+        if refusal.is_bad_call:
+            fault = Fault("bad_call", message)
+        elif lesson := refusal.lesson(self._sent):
+            self.lesson, fault = lesson, Fault("adapted", message)
+        elif refusal.is_overflow:
+            self.lesson = {"context_window": refusal.window} if refusal.window else {}
+            fault = Fault("overflow", message, prompt_tokens=refusal.prompt_tokens)
+        elif refusal.passes:
+            fault = Fault("transient", message, refusal.retry_after)
+        else:
+            fault = Fault("fatal", f"{message} {self._advice(refusal)}")
+        return self._reply(fault)
+
+    def _advice(self, refusal: Refusal) -> str:
+        if refusal.is_out_of_money:
+            return "The account is out of credit or quota, which no retry mends."
+        if refusal.status in (401, 403):
+            return f"Check the API key ({self._model.endpoint.key_source})."
+        if refusal.status < 400:
+            return "Redirects are not followed. Give the final address as base_url."
+        if refusal.status in (404, 405) or "model" in refusal.text:
+            return "Check the model's name (`agentloop models` lists them) and base_url."
+        return "Run `agentloop doctor` to see what this server accepts."
+
+    def _reply(self, fault: Fault | None) -> Reply:
+        reply = self._reader.reply(self._model.origin)
+        reply.hung_up = self._hung_up
+        reply.fault = fault and replace(fault, message=self._model.without_secrets(fault.message))
+        reply.usage = self._model.priced(reply.usage if self._dispatched else Usage())
+        return reply

@@ -1,0 +1,80 @@
+"""From what a user typed to a provider, a URL and the key that may go there."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from ..errors import ConfigError
+from .providers import PROVIDERS, UNKNOWN, Provider
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    name: str
+    provider: Provider
+    base_url: str
+    key: str = field(default="", repr=False)
+    key_source: str = "api_key="
+
+    def check_key(self) -> None:
+        """Checked late, so that a module can define an agent on a machine that has no key."""
+        if not (self.key.isascii() and self.key.isprintable()):
+            raise ConfigError(f"The key in {self.key_source} has a stray character. Copy it again.")
+        if not self.key and self.provider.needs_key and self.base_url == self.provider.base_url:
+            raise ConfigError(
+                f"{self.provider.name} needs an API key for {self.name!r}. Set {self.key_source}, "
+                "or use the model 'local', which needs none."
+            )
+
+
+def resolve(
+    name: str, provider: Provider | str | None, base_url: str | None, key: str | None
+) -> Endpoint:
+    if provider is None and base_url is None:
+        prefix, colon, rest = name.partition(":")
+        if colon and prefix.lower() in PROVIDERS:
+            provider, name = prefix, rest
+        elif colon and prefix != "ft" and not os.environ.get("OPENAI_BASE_URL"):
+            provider = prefix  # a misspelt provider must not send the prompt to OpenAI
+    if not name.strip():
+        raise ConfigError("The model's name is empty. Write it as 'provider:name'.")
+    row = find_provider(provider)
+    variable, openai = row.key_variable, PROVIDERS["openai"]
+    if base_url is None and row in (UNKNOWN, openai):
+        base_url, variable = os.environ.get("OPENAI_BASE_URL") or None, openai.key_variable
+        if base_url is None or base_url.rstrip("/") == openai.base_url:
+            row = openai
+    elif row == openai and base_url and base_url.rstrip("/") != openai.base_url:
+        variable = None  # "openai" is often said of servers that are only compatible
+    url = _checked(row.base_url if base_url is None else base_url)
+    if key is not None or variable is None:
+        return Endpoint(name, row, url, (key or "").strip())
+    return Endpoint(name, row, url, os.environ.get(variable, "").strip(), variable)
+
+
+def find_provider(provider: Provider | str | None) -> Provider:
+    if not isinstance(provider, str):
+        return provider or UNKNOWN
+    if provider.lower() not in PROVIDERS:
+        raise ConfigError(
+            f"Unknown provider {provider!r}. Use local, {', '.join(PROVIDERS)}, or give a base_url."
+        )
+    return PROVIDERS[provider.lower()]
+
+
+def _checked(url: str) -> str:
+    # The URL is never quoted, because a key may be in it.
+    url = url.strip().rstrip("/").removesuffix("/chat/completions")
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            plain = url.isprintable() and " " not in url
+            if plain and not (parts.username or parts.password or parts.query or parts.fragment):
+                return url
+    raise ConfigError(
+        "base_url must look like https://host/v1 or http://127.0.0.1:8080/v1, with no user, "
+        "password or query. Credentials go in api_key= or headers=."
+    )

@@ -1,0 +1,285 @@
+"""A model on a server, and what has been learned of both."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urljoin
+
+from ..core.budget import DEFAULT_CEILING
+from ..core.ledger import check_positive
+from ..errors import ConfigError, ModelError
+from ..exchange import Listener, Price, Reply, Request, Traits
+from ..messages import Message, Usage
+from ..per_loop import loop_scope
+from ..telemetry.capture import keep_secret
+from ..telemetry.logs import log
+from ..text import encodable, weigh
+from . import prices
+from .catalogue import Listing, find_listing, read_catalogue
+from .encoder import Encoder, prepare
+from .endpoint import Endpoint, find_provider, resolve
+from .providers import PROVIDERS, Provider
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+_CATALOGUE_SECONDS = 5
+_LARGEST_CATALOGUE = 16 * 2**20
+_LOOP_OWNED = frozenset((
+    "model", "messages", "input", "tools", "tool_choice", "stream", "n",
+    "max_tokens", "max_completion_tokens", "max_output_tokens",
+))  # fmt: skip
+
+
+@dataclass
+class _Link:
+    """A model's share of one event loop."""
+
+    sdk: AsyncOpenAI
+    slots: asyncio.Semaphore | None
+    reading_catalogue: asyncio.Lock
+
+
+class Model:
+    """A model behind an OpenAI-compatible server.
+
+    Args:
+        name: The server's name for it, `"provider:name"`, or `"local[:FILE or OWNER/REPO]"`.
+        provider: A provider's name or row, which sets the URL, the key variable and the dialect.
+        base_url: The address that `/chat/completions` is appended to.
+        timeout: The longest silence in seconds, once output has begun.
+        first_output_timeout: The longest wait for the first output.
+        retries: How often a request is tried again after a fault that may pass.
+        price: A `Price`, or `(input, output)` per million tokens.
+        client: Your own `AsyncOpenAI`, whose URL, key and headers are then used.
+        max_concurrency: The most requests in flight on one event loop.
+        fallback: A model that takes over a run when this one fails for good.
+        extra_body: More fields for every request.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        provider: Provider | str | None = None,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api: Literal["chat", "responses"] | None = None,
+        stream: bool = True,
+        context_window: int | None = None,
+        max_output_tokens: int | None = None,
+        timeout: float = 180,
+        first_output_timeout: float = 900,
+        retries: int = 4,
+        price: Price | tuple[float, float] | None = None,
+        client: AsyncOpenAI | None = None,
+        max_concurrency: int | None = None,
+        fallback: Model | str | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        seed: int | None = None,
+        headers: Mapping[str, str] | None = None,
+        extra_body: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_positive("context_window", context_window, whole=True)
+        check_positive("max_output_tokens", max_output_tokens, whole=True)
+        check_positive("max_concurrency", max_concurrency, whole=True)
+        check_positive("timeout", timeout or 0, whole=False)
+        check_positive("first_output_timeout", first_output_timeout or 0, whole=False)
+        if type(retries) is not int or retries < 0:
+            raise ConfigError(f"retries must be a whole number, zero or more, not {retries!r}.")
+        if api not in (None, "chat", "responses"):
+            raise ConfigError(f"api must be 'chat' or 'responses', not {api!r}.")
+        if owned := _LOOP_OWNED.intersection(extra_body or ()):
+            raise ConfigError(f"extra_body cannot set {min(owned)!r}. Use Agent, Budget or Model.")
+        if not isinstance(price, Price | tuple | None):
+            raise ConfigError("price must be Price(input, output), per million tokens.")
+        if not isinstance(name, str):
+            raise ConfigError(f"A model is a Model or a string such as 'local', not {name!r}.")
+
+        self._local = name.partition(":")[0] == "local" and not (base_url or client or provider)
+        if client is not None:
+            if not hasattr(client, "__aenter__"):
+                raise ConfigError("client must be an AsyncOpenAI or AsyncAzureOpenAI.")
+            url = str(client.base_url).rstrip("/")
+            self.endpoint = Endpoint(name, find_provider(provider), url, key_source="client=")
+        elif self._local:
+            self.endpoint = Endpoint(name, PROVIDERS["llama.cpp"], "")
+        else:
+            self.endpoint = resolve(name, provider, base_url, api_key)
+        row = self.endpoint.provider
+        self.name, self.api = self.endpoint.name, api or row.api
+        self.origin = self.endpoint.base_url or name  # a local server's port is new every time
+        self.dialect = replace(
+            row.dialect,
+            streams=stream and row.dialect.streams,
+            prefill=row.dialect.prefill if self.api == "chat" else None,
+            context_window=context_window or row.dialect.context_window,
+            max_output_tokens=max_output_tokens or row.dialect.max_output_tokens,
+        )
+        self.timeout, self.first_output_timeout = timeout, first_output_timeout
+        self.price = Price(*price) if isinstance(price, tuple) else price
+        self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
+        self.has_answered = False
+        sampling = {"temperature": temperature, "top_p": top_p, "seed": seed}
+        self._extra_body = {k: v for k, v in sampling.items() if v is not None} | {**(extra_body or {})}
+        self._headers, self._client = dict(headers or {}), client
+        self._retries, self._max_concurrency = retries, max_concurrency
+        self._catalogue_read = self._prices_read = self._published_price = False
+        self._traits: Traits | None = None
+        keep_secret(self.endpoint.key)
+
+    def __repr__(self) -> str:
+        return f"Model({self.name!r}, provider={self.endpoint.provider.name!r})"
+
+    @property
+    def traits(self) -> Traits:
+        if self._traits is None:
+            dialect = self.dialect
+            limits = (dialect.context_window, dialect.max_output_tokens)
+            self._traits = Traits(
+                self.name, *limits, bool(dialect.prefill), dialect.streams, self.price, self._retries
+            )
+        return self._traits
+
+    async def complete(self, prompt: str) -> Reply:
+        """Make one request, with no retry or recovery."""
+        await self.get_ready()
+        traits, prompt = self.traits, encodable(prompt)
+        limit = min(traits.max_output_tokens or DEFAULT_CEILING, DEFAULT_CEILING)
+        if traits.context_window:
+            limit = min(limit, max(traits.context_window - weigh(prompt) - 256, 16))
+        messages = [Message("user", prompt)]
+        request = Request(messages=messages, max_tokens=limit, prompt_tokens=messages[0].weight)
+        reply = await self.attempt(request)
+        if reply.fault:
+            raise ModelError(reply.fault.message)
+        return reply
+
+    async def list_models(self) -> list[Listing]:
+        """The server's catalogue, or else its `/models`."""
+        await self._start()
+        catalogue = self.endpoint.provider.catalogue
+        pages = dict.fromkeys(["models"] if catalogue in (None, "/api/ps") else [catalogue, "models"])
+        for page in pages:
+            try:
+                if listings := read_catalogue(await self._get(page or "models")):
+                    return listings
+            except ModelError:
+                if page == "models":
+                    raise
+        return []
+
+    async def get_ready(self, need_price: bool = False) -> None:
+        """Find out what a run must know before its first request."""
+        await self._start()
+        row = self.endpoint.provider
+        if row.catalogue:
+            await self._read_catalogue()
+        if not (self.price or self._prices_read) and (need_price or row.price_list):
+            self._prices_read = True
+            self.price = Price(0, 0) if self._local else prices.highest_price(self.name, row.price_list)
+            self._published_price, self._traits = bool(self.price) and not self._local, None
+
+    async def attempt(
+        self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
+    ) -> Reply:
+        """Send one request. What goes wrong is in the reply's `fault`, and is learned from."""
+        from .attempt import Attempt
+
+        sent = prepare(self.api, request, self.dialect, self._extra_body)
+        if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
+            log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
+        body = (encoder or Encoder()).encode(self.api, self.name, self.origin, sent)
+        link, attempt = self._link(), Attempt(self, sent, listener)
+        reply = await attempt.run(link.sdk, body, link.slots)
+        reply.restarted |= bool(request.prefill and not sent.request.prefill)
+        self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
+        if attempt.lesson:
+            self._learn(**attempt.lesson)
+            log("info", "dialect_learned", model=self.name, changed=sorted(attempt.lesson))
+        cut_short = reply.truncated and reply.usage.output_tokens < request.max_tokens
+        overflowed = reply.fault and reply.fault.kind == "overflow"
+        if (cut_short or overflowed) and not self.dialect.context_window:
+            await self._read_catalogue()
+        return reply
+
+    def priced(self, usage: Usage) -> Usage:
+        """Add the cost: at your price, else as the server reports it, else as published."""
+        if not self.price or (self._published_price and usage.cost is not None):
+            return usage
+        if self._published_price:
+            cost = prices.published_cost(self.name, self.endpoint.provider.price_list, usage)
+        else:
+            cost = self.price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+        return replace(usage, cost=cost)
+
+    def without_secrets(self, text: str) -> str:
+        """Servers quote the keys that they refuse."""
+        values = [value.split()[-1] for value in self._headers.values() if len(value.strip()) > 7]
+        for secret in (self.endpoint.key, self._client.api_key if self._client else "", *values):
+            text = text.replace(secret, "[key]") if len(secret or "") > 3 else text
+        return text
+
+    async def _start(self) -> None:
+        if self._client:
+            keep_secret(self._client.api_key)
+        elif self._local and not self.endpoint.base_url:
+            from .local import serve
+
+            url, key = await serve(self.name.partition(":")[2], self.dialect.context_window)
+            self.endpoint = replace(self.endpoint, base_url=url, key=key)
+        else:
+            self.endpoint.check_key()
+
+    def _link(self) -> _Link:
+        links = loop_scope().values
+        if (link := links.get(self)) is None:
+            from .transport import connect
+
+            slots = asyncio.Semaphore(self._max_concurrency) if self._max_concurrency else None
+            sdk = self._client or connect(self.endpoint, self._headers)
+            link = links[self] = _Link(sdk, slots, asyncio.Lock())
+        return link
+
+    def _learn(self, **changes: Any) -> None:
+        self.dialect, self._traits = replace(self.dialect, **changes), None
+
+    async def _read_catalogue(self) -> None:
+        if self._catalogue_read:
+            return
+        async with self._link().reading_catalogue:
+            if self._catalogue_read:
+                return
+            try:
+                page = await self._get(self.endpoint.provider.catalogue or "models")
+            except ModelError:
+                page = None
+                log("info", "catalogue_unavailable", model=self.name)
+            self._catalogue_read = True
+            if listing := find_listing(read_catalogue(page), self.name):
+                self.price = self.price or listing.price
+                self._learn(
+                    context_window=self.dialect.context_window or listing.context_window,
+                    max_output_tokens=self.dialect.max_output_tokens or listing.max_output_tokens,
+                    efforts=listing.efforts or self.dialect.efforts,
+                )
+
+    async def _get(self, page: str) -> Any:
+        from openai import OpenAIError
+
+        from . import transport
+        from .frames import BadReply
+
+        url, sdk = urljoin(f"{self.endpoint.base_url}/", page), self._link().sdk
+        try:
+            async with asyncio.timeout(_CATALOGUE_SECONDS):
+                return await transport.get(sdk, url, _LARGEST_CATALOGUE)
+        except transport.Refused as refused:
+            problem = f"it answered {refused.status}"
+        except (BadReply, OpenAIError, *transport.NETWORK_ERRORS) as error:
+            problem = str(transport.never_connected(error) or error) or "it timed out"
+        raise ModelError(self.without_secrets(f"Could not read {url}: {problem}. Check URL and key."))

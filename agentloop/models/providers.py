@@ -1,0 +1,141 @@
+"""How servers differ, as data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """The forms that a server takes. The defaults are the portable ones; refusals amend them."""
+
+    limit_field: str = "max_tokens"
+    system_role: str = "system"
+    streams: bool = True
+    reasoning_back: Literal["as_it_came", "never", "always"] = "as_it_came"
+    """"always" sends `reasoning_content` with every assistant turn, even if it is empty."""
+    efforts: tuple[str, ...] | None = None
+    """The efforts that the model takes. None means unknown; empty means none at all."""
+    thinking_off: dict[str, Any] = field(default_factory=dict)
+    """Body fields that turn thinking off. Without them, the lowest effort is sent."""
+    thinking_budget_field: str | None = None
+    prefill: Literal["fields", "tags"] | None = None
+    """How a trace is handed back to be continued: in its own field, or tagged in `content`."""
+    forcing: Literal["named", "required", "none"] = "named"
+    """The strongest `tool_choice` that the server honours."""
+    alternating_roles: bool = False
+    """A user turn may follow only an assistant turn."""
+    short_call_ids: bool = False
+    keep_alive: bool = True
+    dropped: frozenset[str] = frozenset()
+    """Optional body fields that the server refuses."""
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A named service or kind of server."""
+
+    name: str
+    base_url: str
+    key_variable: str | None = None
+    dialect: Dialect = field(default_factory=Dialect)
+    catalogue: str | None = None
+    """Where its models are described, relative to the base URL. It is read before the first run."""
+    api: Literal["chat", "responses"] = "chat"
+    needs_key: bool = True
+    price_list: str | None = None
+    """Its id in genai-prices."""
+
+
+UNKNOWN = Provider("openai_compatible", "", needs_key=False)
+PROVIDERS: dict[str, Provider] = {}
+
+
+def register(provider: Provider) -> None:
+    """Make a provider usable by name, as in `"name:model"`."""
+    PROVIDERS[provider.name] = provider
+
+
+_DISABLED = {"thinking": {"type": "disabled"}}
+_TEMPLATE_SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
+
+for _row in (
+    Provider(
+        "openai", "https://api.openai.com/v1", "OPENAI_API_KEY",
+        Dialect(limit_field="max_completion_tokens"),
+        api="responses", price_list="openai",
+    ),
+    Provider("nebul", "https://api.inference.nebul.io/v1", "NEBUL_API_KEY", catalogue="model/info"),
+    Provider(
+        "colabhive", "https://api.colabhive.com/v1", "COLABHIVE_API_KEY",
+        catalogue="/api/builder/v1/inference/models",
+    ),
+    Provider(
+        "llama.cpp", "http://127.0.0.1:8080/v1", "LLAMA_API_KEY",
+        # It often closes a connection that it has just offered to keep.
+        Dialect(
+            prefill="fields", thinking_off=_TEMPLATE_SWITCH, forcing="required",
+            thinking_budget_field="thinking_budget_tokens", keep_alive=False,
+        ),
+        catalogue="models", needs_key=False,
+    ),
+    Provider(
+        "vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY",
+        Dialect(prefill="tags", thinking_budget_field="thinking_token_budget"),
+        catalogue="models", needs_key=False,
+    ),
+    Provider(
+        "sglang", "http://127.0.0.1:30000/v1", "SGLANG_API_KEY", Dialect(prefill="tags"),
+        catalogue="models", needs_key=False,
+    ),
+    Provider(
+        "ollama", "http://127.0.0.1:11434/v1", "OLLAMA_API_KEY", Dialect(forcing="none"),
+        catalogue="/api/ps", needs_key=False,
+    ),
+    Provider(
+        "lmstudio", "http://127.0.0.1:1234/v1", "LM_API_TOKEN", Dialect(forcing="required"),
+        needs_key=False,
+    ),
+    Provider(
+        "deepseek", "https://api.deepseek.com", "DEEPSEEK_API_KEY",
+        Dialect(reasoning_back="always", thinking_off=_DISABLED),
+        price_list="deepseek",
+    ),
+    Provider(
+        "openrouter", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY",
+        catalogue="models", price_list="openrouter",
+    ),
+    Provider(
+        "groq", "https://api.groq.com/openai/v1", "GROQ_API_KEY",
+        Dialect(limit_field="max_completion_tokens"),
+        catalogue="models", price_list="groq",
+    ),
+    Provider(
+        "gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY",
+        price_list="google",
+    ),
+    Provider(
+        "mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY",
+        Dialect(short_call_ids=True, alternating_roles=True),
+        catalogue="models", price_list="mistral",
+    ),
+    Provider(
+        "zai", "https://api.z.ai/api/paas/v4", "ZAI_API_KEY",
+        Dialect(thinking_off=_DISABLED, forcing="none"),
+        price_list="zai",
+    ),
+    Provider(
+        "kimi", "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY",
+        Dialect(reasoning_back="always", thinking_off=_DISABLED),
+        price_list="moonshotai",
+    ),
+    Provider("minimax", "https://api.minimax.io/v1", "MINIMAX_API_KEY", price_list="minimax"),
+    Provider(
+        "dashscope", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY",
+        Dialect(thinking_off={"enable_thinking": False}, thinking_budget_field="thinking_budget"),
+    ),
+):  # fmt: skip
+    register(_row)

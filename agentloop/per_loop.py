@@ -1,0 +1,49 @@
+"""Things that belong to one event loop and are closed with it, so that users close nothing."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack, suppress
+from typing import Any
+from weakref import WeakKeyDictionary
+
+
+class LoopScope:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.values: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+        """By owner, for as long as the owner lives."""
+        self.cleanup = AsyncExitStack()
+        # A loop that shuts down finishes its async generators. It offers no other hook.
+        self._keeper = self._keep(loop)
+        with suppress(StopIteration):
+            self._keeper.asend(None).send(None)
+
+    async def _keep(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
+        try:
+            yield
+        finally:
+            _scopes.pop(loop, None)
+            await self.cleanup.aclose()
+
+
+_scopes: dict[asyncio.AbstractEventLoop, LoopScope] = {}
+
+
+def loop_scope() -> LoopScope:
+    loop = asyncio.get_running_loop()
+    if (scope := _scopes.get(loop)) is None:
+        scope = _scopes[loop] = LoopScope(loop)
+    return scope
+
+
+@atexit.register
+def _close_the_rest() -> None:
+    """For loops that were driven by hand and never shut down."""
+    for loop, scope in list(_scopes.items()):
+        with suppress(RuntimeError):
+            if loop.is_closed():
+                asyncio.run(scope.cleanup.aclose())
+            elif not loop.is_running():
+                loop.run_until_complete(scope.cleanup.aclose())

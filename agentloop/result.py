@@ -1,0 +1,87 @@
+"""What a run gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from .core.facts import Status
+from .core.record import Record
+from .core.state import State, Step
+from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
+from .history import Messages
+from .messages import Message, Recovery, ToolCall, Usage
+
+OutputT = TypeVar("OutputT", default=str)
+_ERRORS = {"budget": BudgetExhausted, "model": ModelError, "config": ConfigError}
+
+
+@dataclass(frozen=True)
+class Result(Generic[OutputT]):
+    output: OutputT
+    """The answer. None if the run is paused or failed."""
+    status: Status
+    stop_reason: str | None
+    """Why it wrapped up: "total_tokens", "cost", "seconds", "steps" or "loop"."""
+    usage: Usage
+    run_id: str
+    pending: list[ToolCall]
+    recoveries: list[Recovery]
+    """Those of sub-agents too."""
+    overshoot: dict[str, float]
+    """By how much each limit was passed, which takes a prompt far denser than estimated."""
+    reasoning: str = field(repr=False)
+    steps: list[Step] = field(repr=False)
+    messages: Messages = field(repr=False)
+
+
+def result_of(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
+    state = record.root
+    status = state.ended.status if state.ended else "failed"
+    return Result(
+        output=parse(state.answer) if status in ("completed", "wrapped_up") else None,
+        status=status,
+        stop_reason=state.stop_reason,
+        usage=state.usage,
+        run_id=record.run_id,
+        pending=record.pending(),
+        recoveries=[recovery for each in record.states.values() for recovery in each.recoveries],
+        overshoot=state.overshoot,
+        reasoning="".join(state.traces),
+        steps=list(state.steps),
+        messages=Messages(state.messages + _stand_ins(state)),
+    )
+
+
+def returned_or_raised(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
+    result, state = result_of(record, parse), record.root
+    if state.ended and result.status == "failed":
+        error = _ERRORS.get(state.ended.error or "", AgentError)(state.ended.message)
+    elif result.status == "wrapped_up" and state.budget.on_limit == "raise":
+        why = f"its {state.stop_reason} limit was near. Raise the limit"
+        if state.stop_reason == "loop":
+            why = "the same calls kept giving the same results. Check the tools and the task"
+        error = BudgetExhausted(
+            f"The run wrapped up early, after {len(state.steps)} steps and "
+            f"{state.usage.total_tokens:,} tokens, because {why}, or take its unfinished answer "
+            "from this error's .result.output (or with Budget(on_limit='return'))."
+        )
+    else:
+        return result
+    error.result = result
+    raise error
+
+
+def _stand_ins(state: State) -> list[Message]:
+    """Results for the calls that are still open, so that `messages` is always valid history."""
+    calls, results = state.calls, []
+    for call_id in calls.open:
+        text = "The run stopped before this call was made."
+        if call_id in calls.started:
+            text = "The run stopped during this call, so its outcome is unknown."
+        stand_in = Message("tool", text, tool_call_id=call_id, is_error=True)
+        results.append(calls.results.get(call_id, stand_in))
+    return results

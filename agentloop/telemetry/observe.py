@@ -1,0 +1,242 @@
+"""What is reported of agents, model requests and tool calls, by the GenAI conventions."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from ..core.facts import ToolFinished
+from ..core.state import State
+from ..exchange import Delta, Listener, Reply, Request
+from ..messages import Recovery, ToolCall, Usage
+from ..run_context import RunContext
+from . import capture, content, logs, metrics
+from .capture import LONGEST_TRACE, cleaned
+from .spans import Operation, current_traceparent, tracer
+
+if TYPE_CHECKING:
+    from ..models.endpoint import Endpoint
+
+
+@contextmanager
+def agent(
+    context: RunContext, model: str, call: ToolCall | None, get_state: Callable[[], State | None]
+) -> Iterator[str]:
+    """An agent's part of a run. A sub-agent's stands under the tool call that started it."""
+    resumed = get_state()
+    labels = {"gen_ai.agent.name": context.agent, "gen_ai.request.model": model}
+    earlier = resumed.started.traceparent if resumed else ""
+    with ExitStack() as stack:
+        delegation = stack.enter_context(ToolUse(context, call, "")) if call else None
+        operation = stack.enter_context(Operation("invoke_agent", context.agent, labels, earlier))
+        if operation.span:
+            operation.set(_identity(context))
+        _log("info", "run_resumed" if resumed else "run_started", context, model=model)
+        try:
+            yield current_traceparent() if tracer() else ""
+        finally:
+            if state := get_state():
+                _agent_ended(operation, context, state)
+                if delegation and call and (result := state.as_tool_result(call.id)):
+                    delegation.ended(result)
+
+
+def _agent_ended(operation: Operation, context: RunContext, state: State) -> None:
+    status = state.ended.status if state.ended else "suspended"
+    if state.ended and status == "failed":
+        operation.fail(f"{state.ended.error}_error", state.ended.message)
+    tokens, reason = state.usage.total_tokens, state.stop_reason
+    _log("info", "run_ended", context, status=status, stop_reason=reason, total_tokens=tokens)
+    if state.overshoot:
+        _log("warning", "budget_overshot", context, **state.overshoot)
+    if not operation.span:
+        return
+    # Backends add up gen_ai.usage over a trace, so the totals go under another name.
+    operation.set({f"agentloop.{k.removeprefix('gen_ai.')}": v for k, v in _usage(state.usage).items()})
+    operation.set({"agentloop.status": status, "agentloop.stop_reason": reason})
+    if capture.level() == "all":
+        prompt, answer = state.started.messages[-1], cleaned(state.answer or "")
+        operation.set(
+            {
+                "gen_ai.input.messages": content.input_messages([prompt]),
+                "input.value": cleaned(prompt.content),
+                "output.value": answer if isinstance(answer, str) else content.as_json(answer),
+            }
+        )
+
+
+class Chat(Operation):
+    """One attempt. It stands between the attempt and its listener, to see one that is cancelled."""
+
+    def __init__(
+        self, context: RunContext, endpoint: Endpoint, streams: bool, request: Request, to: Listener
+    ) -> None:
+        labels = {"gen_ai.provider.name": endpoint.provider.name, "gen_ai.request.model": endpoint.name}
+        super().__init__("chat", endpoint.name, labels)
+        self._context, self._request, self._listener = context, request, to
+        self._url, self._streams = endpoint.base_url, streams
+
+    async def hear(self, deltas: list[Delta]) -> None:
+        await self._listener.hear(deltas)
+
+    def interrupted(self, reply: Reply) -> None:
+        self.ended(reply)
+        self._listener.interrupted(reply)
+
+    def ended(self, reply: Reply) -> None:
+        finish = "length" if reply.truncated else reply.finish_reason or "stop"
+        finish = "error" if reply.fault else reply.hung_up or finish
+        if reply.fault:
+            self.fail(reply.fault.kind, reply.fault.message)
+        if self.span:
+            self._describe(reply, finish)
+        if metrics.provider():
+            self._measure(reply)
+        for recovery in self._request.recoveries:
+            _log("warning", "recovery", self._context, **_recovery(recovery))
+        if reply.reasoning and logs.is_on("debug") and capture.level() != "none":
+            _log("debug", "reasoning", self._context, text=cleaned(reply.reasoning, LONGEST_TRACE))
+        if logs.is_on("info"):
+            usage = reply.usage
+            counts = {n: getattr(usage, n) for n in ("input_tokens", "output_tokens", "reasoning_tokens")}
+            _log("info", "model_replied", self._context, finish_reason=finish, **counts)
+
+    def _describe(self, reply: Reply, finish: str) -> None:
+        assert self.span
+        request, level, url = self._request, capture.level(), urlsplit(self._url)
+        self.set(_identity(self._context) | _usage(reply.usage))
+        self.set(
+            {
+                "server.address": url.hostname,
+                "server.port": url.port or {"https": 443, "http": 80}.get(url.scheme),
+                "gen_ai.request.max_tokens": request.max_tokens,
+                "gen_ai.request.stream": self._streams,
+                "gen_ai.request.reasoning.level": request.effort,
+                "gen_ai.response.id": reply.id[:200],
+                "gen_ai.response.model": reply.model[:200],
+                "gen_ai.response.finish_reasons": [finish[:50]],
+                "gen_ai.response.time_to_first_chunk": reply.first_output,
+                "llm.token_count.completion_details.reasoning": reply.usage.reasoning_tokens,
+            }
+        )
+        for recovery in request.recoveries:
+            details = {f"agentloop.recovery.{k}": v for k, v in _recovery(recovery).items()}
+            self.span.add_event("agentloop.recovery", details, self.started)
+        if level != "none":
+            output = content.output_messages(reply, finish, only_reasoning=level == "reasoning")
+            self.set({"gen_ai.output.messages": output})
+        if level == "all":
+            # Only what is new: the whole history each time would grow with the square of the run.
+            new = request.messages[request.seen_messages :]
+            self.set({"gen_ai.input.messages": content.input_messages(new)})
+            if not request.seen_messages and request.tools:
+                tools = [
+                    {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters}
+                    for t in request.tools
+                ]
+                self.set({"gen_ai.tool.definitions": content.as_json(tools)})
+        if reply.reasoning or reply.usage.reasoning_tokens:
+            self._trace_reasoning(reply, level)
+
+    def _trace_reasoning(self, reply: Reply, level: str) -> None:
+        active = tracer()
+        assert active
+        # Hidden reasoning is the wait before the first output.
+        times = reply.thinking or (0, reply.first_output or 0)
+        start, end = (min(self.started + int(t * 1e9), time.time_ns()) for t in times)
+        attributes: dict[str, Any] = {"agentloop.reasoning.tokens": reply.usage.reasoning_tokens}
+        if level != "none" and reply.reasoning:
+            attributes["output.value"] = cleaned(reply.reasoning, LONGEST_TRACE)
+        attributes["openinference.span.kind"] = "CHAIN"
+        active.start_span("reasoning", attributes=attributes, start_time=start).end(end)
+
+    def _measure(self, reply: Reply) -> None:
+        usage, labels = reply.usage, self.labels
+        for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
+            metrics.record("gen_ai.client.token.usage", tokens, labels | {"gen_ai.token.type": kind})
+        kinds = {
+            "input": usage.input_tokens - usage.cached_tokens,
+            "cached_input": usage.cached_tokens,
+            "reasoning": usage.reasoning_tokens,
+            "answer": usage.output_tokens - usage.reasoning_tokens,
+        }
+        for kind, tokens in kinds.items():
+            metrics.record("agentloop.tokens", max(tokens, 0), labels | {"kind": kind})
+        if reply.first_output is not None:
+            metrics.record("gen_ai.client.operation.time_to_first_chunk", reply.first_output, labels)
+        for recovery in self._request.recoveries:
+            why = labels | {"cause": recovery.cause, "remedy": recovery.remedy}
+            metrics.record("agentloop.recoveries", 1, why)
+            metrics.record("agentloop.tokens.wasted", recovery.wasted_tokens, why)
+
+
+class ToolUse(Operation):
+    def __init__(self, context: RunContext, call: ToolCall, description: str) -> None:
+        super().__init__("execute_tool", call.name, {"gen_ai.tool.name": call.name})
+        self._context, self._call, self._description = context, call, description
+
+    def ended(self, result: ToolFinished) -> None:
+        call = self._call
+        if result.is_error:
+            self.fail("tool_error", result.content)
+        _log("info", "tool_finished", self._context, tool=call.name, is_error=result.is_error)
+        if not self.span:
+            return
+        self.set(_identity(self._context))
+        self.set({"gen_ai.tool.type": "function", "gen_ai.tool.call.id": call.id})
+        if capture.level() == "all":
+            self.set(
+                {
+                    "gen_ai.tool.description": self._description,
+                    "gen_ai.tool.call.arguments": content.as_json(cleaned(call.arguments)),
+                    "gen_ai.tool.call.result": cleaned(result.content),
+                }
+            )
+
+
+def _identity(context: RunContext) -> dict[str, Any]:
+    metadata = {
+        f"agentloop.metadata.{key}": value if isinstance(value, str | int | float) else json.dumps(value)
+        for key, value in context.metadata.items()
+    }
+    return {
+        "agentloop.run_id": context.run_id,
+        "gen_ai.conversation.id": context.conversation_id,
+        "session.id": context.conversation_id,
+        "user.id": context.user_id,
+        **metadata,
+    }
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        "gen_ai.usage.cost": usage.cost,
+        "gen_ai.usage.estimated": usage.estimated,
+    }
+
+
+def _recovery(recovery: Recovery) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "cause": recovery.cause,
+        "remedy": recovery.remedy,
+        "tokens": recovery.usage.total_tokens,
+        "wasted_tokens": recovery.wasted_tokens,
+    }
+    if recovery.usage.cost is not None:
+        fields["cost"] = recovery.usage.cost
+    # These two are our own advice. Other details may quote a server, a model or a validator.
+    if recovery.cause in ("unparsed_reasoning", "prompt_dropped") or capture.level() == "all":
+        fields["detail"] = cleaned(recovery.detail)
+    return fields
+
+
+def _log(level: logs.Level, event: str, context: RunContext, **fields: Any) -> None:
+    logs.log(level, event, run_id=context.run_id, agent=context.agent, **fields)

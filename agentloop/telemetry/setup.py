@@ -1,0 +1,113 @@
+"""One line to turn tracing on."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from ..errors import ConfigError
+from ..extras import needs_extra
+from . import metrics, spans
+from .capture import Capture, policy
+
+_FLUSH_SECONDS = 3
+_lock = threading.Lock()
+
+
+def instrument(capture: Capture = "all", *, redact: Callable[[str], str] | None = None) -> None:
+    """Record text in spans and logs, and export them if the application does not already.
+
+    With no provider set, spans and metrics go by OTLP/HTTP to where the standard `OTEL_*` variables
+    say, if they name an endpoint. A later call replaces `capture` and `redact`.
+
+    Args:
+        capture: "all", only "reasoning", or "none".
+        redact: Applied to every text before it is recorded.
+    """
+    if capture not in ("all", "reasoning", "none"):
+        raise ConfigError(f"capture must be 'all', 'reasoning' or 'none', not {capture!r}.")
+    if redact is not None and not callable(redact):
+        raise ConfigError("redact must be a function from text to text.")
+    with _lock:
+        policy.capture, policy.redact = capture, redact
+        if spans.tracer():
+            return
+        providers = [_export_traces()] if _is_wanted("TRACES") else []
+        if _is_wanted("METRICS") and not metrics.provider():
+            providers.append(_export_metrics())
+        _flush_at_exit(providers)
+
+
+def _is_wanted(signal: str) -> bool:
+    def setting(name: str) -> str | None:
+        specific = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}")
+        return specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+
+    exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
+    if not ("otlp" in exporter or (setting("ENDPOINT") and not exporter)):
+        return False
+    if (protocol := setting("PROTOCOL")) not in (None, "http/protobuf"):
+        raise ConfigError(
+            f"instrument() exports by http/protobuf, not {protocol}. Use the collector's HTTP port "
+            "(4318), or set your own TracerProvider first."
+        )
+    return True
+
+
+def _resource() -> Any:
+    from opentelemetry.sdk.resources import Resource
+
+    found = Resource.create()
+    unnamed = str(found.attributes.get("service.name")).startswith("unknown_service")
+    return Resource.create({"service.name": "agentloop"}) if unnamed else found
+
+
+def _export_traces() -> Any:
+    with needs_extra("otlp"):
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry import trace
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
+    return provider
+
+
+def _export_metrics() -> Any:
+    with needs_extra("otlp"):
+        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
+    from opentelemetry.metrics import set_meter_provider
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+    reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+    provider = MeterProvider([reader], _resource(), shutdown_on_exit=False)
+    set_meter_provider(provider)
+    return provider
+
+
+def _flush_at_exit(providers: list[Any]) -> None:
+    """Send what is left, but do not let a dead collector hold up the exit."""
+    exiting = threading.Event()
+
+    def shut_down(provider: Any) -> None:
+        exiting.wait()
+        provider.shutdown()
+
+    def wait_briefly() -> None:
+        exiting.set()
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    # They start now, because some Python versions start no thread during exit.
+    threads = [threading.Thread(target=shut_down, args=[each], daemon=True) for each in providers]
+    for thread in threads:
+        thread.start()
+    atexit.register(wait_briefly)
