@@ -62,7 +62,7 @@ class Agent(Generic[OutputT]):
         self.name, self.instructions = name, encodable(instructions or "")
         self.output = Output(output_type, validators)
         known, self.tool_sources = collect(tools)
-        self.tools = by_name(known, self.output.schema and self.output.schema.name)
+        self.tools = by_name(known, self.output.schema)
         self.tool_choice = settled_choice(self, tool_choice)
         self.reasoning_effort = checked_effort(reasoning_effort)
         self.budget = Budget().overridden_by(budget)

@@ -38,7 +38,7 @@ class Driver:
         self._has_waited = self._quiet = False
 
     async def drive(self, messages: Sequence[Message] = (), **chosen: Any) -> None:
-        """Go on until the agent ends. A new one starts with `messages` and the `chosen` settings."""
+        """Go on until the agent ends. A new one starts from `messages` and `chosen` settings."""
         states = self.run.record.states
         context = RunContext(deps=None, run_id=self.run.record.run_id, **self.run.labels)
         try:
@@ -51,7 +51,9 @@ class Driver:
                     why = str(error) if isinstance(error, AgentError) else repr(error)
                     with suppress(AgentError):  # the journal may be what failed
                         if not self.state.ended:
-                            self._note(facts.Ended("failed", "other", f"The run was stopped: {why}"))
+                            self._note(
+                                facts.Ended("failed", "other", f"The run was stopped: {why}")
+                            )
                     raise
         finally:
             self.account.close()
@@ -77,7 +79,9 @@ class Driver:
         seconds = min(own_seconds, self.deadline - now)
         with self.account.lock:  # no other run may take the room between the look and the hold
             room = self.account.room()
-            command = decide(Situation(state, self.spec, room, seconds, self._paused, self._has_waited))
+            command = decide(
+                Situation(state, self.spec, room, seconds, self._paused, self._has_waited)
+            )
             if isinstance(command, commands.Ask):
                 self.account.hold(command.worst_case.plus(command.reserve), in_flight=True)
         return command
@@ -110,6 +114,8 @@ class Driver:
         await self._record(ask.fact)
         self._has_waited, self._quiet = False, ask.request.is_summary
         replied = await self.runtime.ask(self._context(), ask.request, self)
+        if replied.traits == (self.state.traits or self.spec.models[ask.request.model]):
+            replied = facts.Replied(replied.reply)
         await self._record(replied, keep=ask.reserve)
         if self.spec.has_hooks:
             await self.runtime.after_reply(self._context(), replied.reply)
@@ -141,7 +147,9 @@ class Driver:
         }
         if drivers:
             self.account.hold(command.reserve)
-        work = [self._run_tool(call, command.seconds, drivers.get(call.id)) for call in command.calls]
+        work = [
+            self._run_tool(call, command.seconds, drivers.get(call.id)) for call in command.calls
+        ]
         if len(work) == 1:
             return await work[0]
         # If one raises, the others still finish, so that what they did is recorded.

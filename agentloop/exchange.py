@@ -80,7 +80,7 @@ class Request:
     max_tokens: int
     tools: Sequence[ToolSchema] = ()
     tool_choice: str = "auto"
-    """"auto", "required" or a tool's name."""
+    """A keyword or a tool's name."""
     effort: str | None = None
     hurried: bool = False
     """Think as little as the server allows, whatever `effort` says."""

@@ -73,7 +73,7 @@ def _with_sound_calls(messages: list[Message]) -> list[Message]:
             continue
         missing = "Error: no result was recorded for this call."
         sound += [Message("tool", missing, tool_call_id=new, is_error=True) for _, new in waiting]
-        waiting, calls = [], []
+        waiting, calls = [], list[ToolCall]()
         for call in message.tool_calls:
             new = call.id if call.id and call.id not in used else f"history{number}_{len(calls)}"
             used.add(new)
@@ -88,9 +88,13 @@ def _message(item: Any) -> Message:
         return item
     data = item if isinstance(item, Mapping) else item.model_dump()
     calls = data.get("tool_calls") or ()
-    if isinstance(data.get("reasoning"), Mapping) or data.get("images") or any("name" in c for c in calls):
+    if (
+        isinstance(data.get("reasoning"), Mapping)
+        or data.get("images")
+        or any("name" in c for c in calls)
+    ):
         return _adapter().validate_python([data])[0]  # our own JSON, already parsed
-    role = "system" if data["role"] == "developer" else data["role"]
+    role: Any = "system" if data["role"] == "developer" else data["role"]
     if role not in ("system", "user", "assistant", "tool"):
         raise ValueError(f"its role is {role!r}")
     text, images = _content(data.get("content") or "")

@@ -19,7 +19,9 @@ class Hooks:
     def after_reply(self, context: RunContext, reply: Reply) -> Awaitable[None] | None:
         """After each attempt, failed ones too, before anything is done with it."""
 
-    def before_tool(self, context: RunContext, call: ToolCall) -> Awaitable[str | None] | str | None:
+    def before_tool(
+        self, context: RunContext, call: ToolCall
+    ) -> Awaitable[str | None] | str | None:
         """Just before a call runs. Return a reason to refuse it: the model is told that."""
 
     def after_tool(

@@ -98,7 +98,9 @@ class SQLiteJournal:
             for *row, checksum in rows:
                 if _checksum(*row) != checksum:
                     raise ValueError(f"event {row[0]} fails its checksum")
-            return Record(run_id, (facts.Entry(p, at, load_fact(k, d)) for _, p, at, k, d, _ in rows))
+            return Record(
+                run_id, (facts.Entry(p, at, load_fact(k, d)) for _, p, at, k, d, _ in rows)
+            )
         except (ValueError, LookupError, AssertionError) as error:
             raise self._damaged(f"in run {run_id!r}, {str(error)[:200]}") from error
 
@@ -112,7 +114,7 @@ class SQLiteJournal:
             db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
     def prune(self, older_than: timedelta, *, unfinished: bool = False) -> int:
-        """Delete the completed runs that are this old, or with `unfinished` any that is not running."""
+        """Delete completed runs of this age; with `unfinished`, any that is not running."""
         if older_than < timedelta():
             raise ConfigError("older_than cannot be negative.")
         cutoff, deleted = datetime.now(UTC) - older_than, 0
@@ -148,7 +150,9 @@ class SQLiteJournal:
                 if isinstance(fact, facts.Started) and not path:
                     summary = (run_id, fact.agent, fact.messages[-1].content[:200], status, at, at)
                     db.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, 0)", summary)
-                db.execute("INSERT INTO events VALUES (?,?,?,?,?,?,?)", (run_id, *row, _checksum(*row)))
+                db.execute(
+                    "INSERT INTO events VALUES (?,?,?,?,?,?,?)", (run_id, *row, _checksum(*row))
+                )
                 update = "UPDATE runs SET status = ?, updated = ?, events = ? WHERE id = ?"
                 db.execute(update, (status, at, number + 1, run_id))
 
@@ -195,11 +199,15 @@ class SQLiteJournal:
             self.path.touch(0o600, exist_ok=False)
         if self.path.stat().st_size:
             # Read-only, so that a file we refuse is not so much as checkpointed.
-            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=ro", _BUSY_SECONDS, uri=True)) as db:
+            with closing(
+                sqlite3.connect(f"{self.path.as_uri()}?mode=ro", _BUSY_SECONDS, uri=True)
+            ) as db:
                 self._is_blank(db)
         else:
             self.path.chmod(0o600)
-        db = sqlite3.connect(self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
         with db:
             db.execute("BEGIN IMMEDIATE")
             for statement in _SCHEMA if self._is_blank(db) else ():
@@ -223,7 +231,9 @@ class SQLiteJournal:
         if not (application or version or tables):
             return True
         if application != _APPLICATION_ID:
-            raise AgentError(f"{self.path} is some other database, not a journal. Use another path.")
+            raise AgentError(
+                f"{self.path} is some other database, not a journal. Use another path."
+            )
         if version > FORMAT_VERSION:
             raise AgentError(
                 f"{self.path} has journal format version {version}, newer than this agentloop "

@@ -114,14 +114,18 @@ class Launch:
     ) -> Result[Any]:
         agent, self._record = self._agent, run.record
         if any(sub.budget.pool not in (None, pool) for sub in list(agent.family())[1:]):
-            raise ConfigError("A sub-agent spends its parent's budget. Give the pool to the parent.")
+            raise ConfigError(
+                "A sub-agent spends its parent's budget. Give the pool to the parent."
+            )
         try:
             await Driver(run, LocalRuntime(agent, choice), pool).drive(**start)
         except AgentError as error:
             error.result = self.so_far()
             raise
         except Exception as cause:
-            stopped = AgentError(without_keys(f"The run was stopped by {type(cause).__name__}: {cause}"))
+            stopped = AgentError(
+                without_keys(f"The run was stopped by {type(cause).__name__}: {cause}")
+            )
             stopped.result = self.so_far()
             raise stopped from cause
         if not agent.journal:

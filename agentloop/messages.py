@@ -70,7 +70,7 @@ class ToolCall:
     def parse(
         cls, id: str, name: str, written: object, signature: dict[str, Any] | None = None
     ) -> ToolCall:
-        """Read arguments as servers write them: an object, its JSON, that twice over, or nothing."""
+        """Read arguments as servers send them: an object, JSON, JSON of JSON, or nothing."""
         arguments = written
         with suppress(ValueError):
             for _ in range(2):

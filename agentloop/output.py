@@ -78,7 +78,7 @@ class Output:
                 if not (verdict is None or verdict is True or verdict == value):
                     raise ConfigError(
                         "A validator returns nothing to accept an answer, and raises ValueError "
-                        f"with a reason to send it back. This one returned a {type(verdict).__name__}."
+                        f"with a reason to send it back. This returned a {type(verdict).__name__}."
                     )
         except ConfigError:
             raise

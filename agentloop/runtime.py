@@ -1,4 +1,4 @@
-"""Performs the driver's commands in this process: model requests, tools and the user's callbacks."""
+"""Performs the driver's commands in this process: model requests, tools and callbacks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from .core.decide import UNKNOWN_OUTCOME
 from .core.spec import AgentSpec
 from .core.state import State
 from .errors import ConfigError
-from .exchange import Listener, Reply, Request, Traits
+from .exchange import Listener, Reply, Request
 from .hooks import Hooks
 from .messages import ToolCall
 from .models import Model
@@ -59,10 +59,12 @@ class LocalRuntime:
         self._asking: asyncio.Lock = parent._asking if parent else asyncio.Lock()
         if parent:
             inherited = [hooks for hooks in parent._hooks if hooks not in agent.hooks]
-            self._hooks, self._approver = (*inherited, *agent.hooks), agent.approver or parent._approver
+            self._hooks, self._approver = (
+                (*inherited, *agent.hooks),
+                agent.approver or parent._approver,
+            )
         self._tools, self._models = agent.tools, list(_with_fallbacks(agent.model))
         self._encoder = Encoder()
-        self._told: Traits | None = None
 
     now = staticmethod(time.time)
 
@@ -83,7 +85,7 @@ class LocalRuntime:
         agent, output = self._agent, self._agent.output.schema
         if agent.tool_sources:
             found = [tool for source in agent.tool_sources for tool in await source.list_tools()]
-            self._tools = by_name([*agent.tools.values(), *found], output and output.name)
+            self._tools = by_name([*agent.tools.values(), *found], output)
         choice = self._tool_choice
         fixed = None if is_chooser(choice) else checked_choice(choice, self._names())
         await agent.model.get_ready()
@@ -91,7 +93,6 @@ class LocalRuntime:
         for model in _all_models(agent) if need_price or agent.budget.cost else ():
             await model.get_ready(need_price=True)
             unpriced += [] if model.price else [model.name]
-        self._told = agent.model.traits
         return AgentSpec(
             agent.name,
             agent.instructions,
@@ -113,11 +114,12 @@ class LocalRuntime:
         model = self._models[request.model]
         if request.model:
             await model.get_ready()
-        with observe.Chat(context, model.endpoint, model.dialect.streams, request, listener) as chat:
+        with observe.Chat(
+            context, model.endpoint, model.dialect.streams, request, listener
+        ) as chat:
             reply = await model.attempt(request, chat, self._encoder)
             chat.ended(reply)
-        news, self._told = model.traits != self._told or request.model, model.traits
-        return facts.Replied(reply, model.traits if news else None)
+        return facts.Replied(reply, model.traits)
 
     async def choose(self, context: RunState) -> str:
         choice: Any = self._tool_choice
@@ -150,7 +152,9 @@ class LocalRuntime:
         if verdict is None:
             return None
         if not isinstance(verdict, bool | str):
-            raise ConfigError("An approver returns True, False, a reason to deny, or None to pause.")
+            raise ConfigError(
+                "An approver returns True, False, a reason to deny, or None to pause."
+            )
         return facts.Decided(call.id, verdict is True, verdict if isinstance(verdict, str) else "")
 
     async def run_tool(

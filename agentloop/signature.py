@@ -66,7 +66,10 @@ class Signature:
             ) from error
         del self.schema["additionalProperties"]
         for entry in doc.params:
-            if entry.description and (described := self.schema["properties"].get(entry.arg_name)) is not None:
+            if (
+                entry.description
+                and (described := self.schema["properties"].get(entry.arg_name)) is not None
+            ):
                 described["description"] = " ".join(entry.description.split())
 
     def bind(
@@ -77,17 +80,19 @@ class Signature:
         for number, parameter in enumerate(self._parameters):
             if number in self._injected:
                 value = context
-            elif f"p{number}" in model.model_fields_set or isinstance(parameter.default, FieldInfo):
-                value = getattr(model, f"p{number}")
-            elif parameter.default is parameter.empty:  # its default is in Annotated
+            elif f"p{number}" in model.model_fields_set or _is_pydantics(parameter.default):
                 value = getattr(model, f"p{number}")
             else:
-                value = parameter.default
+                value = parameter.default  # the very object, not pydantic's copy
             if parameter.kind is parameter.POSITIONAL_ONLY:
                 positional.append(value)
             else:
                 named[parameter.name] = value
         return positional, named
+
+
+def _is_pydantics(default: object) -> bool:
+    return default is inspect.Parameter.empty or isinstance(default, FieldInfo)
 
 
 def _innermost(function: Any) -> Any:
@@ -110,7 +115,9 @@ def _hint(parameter: inspect.Parameter, function: Any) -> Any:
     holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
     names = {"RunContext": RunContext, **getattr(function, "__globals__", {})}
     try:
-        return get_type_hints(holder, names, _enclosing_names(function), include_extras=True)["hint"]
+        return get_type_hints(holder, names, _enclosing_names(function), include_extras=True)[
+            "hint"
+        ]
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         raise ConfigError(
             f"The type of {function.__name__}'s parameter {parameter.name!r} cannot be resolved "

@@ -31,7 +31,9 @@ class RunStream(Generic[OutputT]):
         if self._error:
             raise self._error
         if self._result is None:
-            raise ConfigError("The run has not finished. Read all its events first, or use .partial.")
+            raise ConfigError(
+                "The run has not finished. Read all its events first, or use .partial."
+            )
         return self._result
 
     @property
@@ -61,7 +63,9 @@ class RunStream(Generic[OutputT]):
 
     async def __anext__(self) -> Event:
         assert self._task
-        if not (self._task.done() and self._channel.empty()) and (event := await self._channel.get()):
+        if not (self._task.done() and self._channel.empty()) and (
+            event := await self._channel.get()
+        ):
             return event
         if self._error:
             raise self._error

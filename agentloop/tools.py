@@ -8,8 +8,19 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from copy import copy
 from functools import partial
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, TypedDict
-from typing import TypeVar, Unpack, overload, runtime_checkable
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Concatenate,
+    Generic,
+    ParamSpec,
+    Protocol,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+    runtime_checkable,
+)
 
 from pydantic_core import to_json
 
@@ -82,6 +93,8 @@ class Options(TypedDict, total=False):
 class Tool(BaseTool, Generic[P, R]):
     """A function with its schema. It can still be called."""
 
+    _options: Options
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -104,7 +117,9 @@ class Tool(BaseTool, Generic[P, R]):
         self.runs_in_thread = not is_async(function)
         self.is_unbound = self._signature.is_unbound
         self.__name__, self.__doc__ = name, function.__doc__
-        schema = ToolSchema(name, description or self._signature.description, self._signature.schema)
+        schema = ToolSchema(
+            name, description or self._signature.description, self._signature.schema
+        )
         super().__init__(schema, **options)
         if callable(rule := self.requires_approval):
             own = inspect.signature(function).parameters
@@ -143,7 +158,9 @@ class SubAgent(BaseTool):
     def __init__(self, agent: Agent[Any], name: str, description: str, requires_approval: bool):
         task = {"type": "string", "description": "All that it needs to know: it sees nothing else."}
         parameters = {"type": "object", "properties": {"task": task}, "required": ["task"]}
-        super().__init__(ToolSchema(name, description, parameters), requires_approval=requires_approval)
+        super().__init__(
+            ToolSchema(name, description, parameters), requires_approval=requires_approval
+        )
         self.agent = agent
 
 
@@ -156,7 +173,12 @@ class ToolSource(Protocol):
 
 @overload
 def tool(
-    function: Callable[P, R], /, *, name: str = ..., description: str = ..., **options: Unpack[Options]
+    function: Callable[P, R],
+    /,
+    *,
+    name: str = ...,
+    description: str = ...,
+    **options: Unpack[Options],
 ) -> Tool[P, R]: ...
 @overload
 def tool(
@@ -193,10 +215,10 @@ def collect(items: Iterable[Any]) -> tuple[list[BaseTool], list[ToolSource]]:
     return tools, sources
 
 
-def by_name(tools: Iterable[BaseTool], reserved: str | None) -> dict[str, BaseTool]:
+def by_name(tools: Iterable[BaseTool], output: ToolSchema | None) -> dict[str, BaseTool]:
     named: dict[str, BaseTool] = {}
     for each in tools:
-        if each.name in named or each.name == reserved:
+        if each.name in named or (output and each.name == output.name):
             raise ConfigError(
                 f"Two tools are named {each.name!r}. Rename one, as in tool(function, name=...)."
             )

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 
-from ..exchange import Fault, Reply
+from ..exchange import Fault, Price, Reply
 from ..messages import ToolCall, Usage
 from ..text import clip
 from . import facts
 from .commands import Check, Choose, Command, Review, RunTools
 from .ledger import NOTHING, UNLIMITED
 from .recovery import judge
-from .sizing import plan_request
 from .situation import Situation
+from .sizing import plan_request
 from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
 UNKNOWN_OUTCOME = (
@@ -24,8 +24,9 @@ _MOST_OBJECTIONS = 3
 
 def decide(now: Situation) -> Command:
     state, spec = now.state, now.spec
-    if state.in_flight:
-        return facts.Replied(lost_reply(now, "the run was interrupted during a request"))
+    if state.in_flight and state.request:
+        why = "The run was interrupted during a request."
+        return facts.Replied(lost_reply(state.request.prompt_tokens, now.traits.price, why))
     if state.reply:
         return judge(now)
     if state.calls.open:
@@ -53,12 +54,10 @@ def decide(now: Situation) -> Command:
     return plan_request(now)
 
 
-def lost_reply(now: Situation, why: str) -> Reply:
+def lost_reply(prompt_tokens: int, price: Price | None, why: str) -> Reply:
     """Stands for a request that was sent and never heard of again. Its prompt is charged."""
-    assert now.state.request
-    tokens, price = now.state.request.prompt_tokens, now.traits.price
-    cost = price.of(tokens, 0) if price else None
-    usage = Usage(tokens, cost=cost, estimated=True, totals_estimated=True)
+    cost = price.of(prompt_tokens, 0) if price else None
+    usage = Usage(prompt_tokens, cost=cost, estimated=True, totals_estimated=True)
     return Reply(usage=usage, fault=Fault("transient", why, retry_after=0))
 
 

@@ -28,7 +28,8 @@ _PLANNING = re.compile(r"\b(?:I (?:should|need to|will|must)|I'll|let me|we need
 NO_PARSER = (
     "The reply has no tool calls and no reasoning field, and its content reads like a train of "
     "thought: the server has no reasoning parser. Neither the prompt nor the model is at fault. "
-    "Start vLLM or SGLang with --reasoning-parser, or llama-server with --reasoning-format deepseek."
+    "Start vLLM or SGLang with --reasoning-parser, or llama-server with "
+    "--reasoning-format deepseek."
 )
 
 
@@ -76,7 +77,9 @@ def echoes_a_result(call: ToolCall, messages: Iterable[Message]) -> bool:
     name, values = _squash(call.name), [_squash(value) for value in _leaves(call.arguments)]
     spellings = [lead + name for lead in ("name", "function", "toolcall")]
     results = (_squash(message.content) for message in messages if message.role == "tool")
-    return any(any(s in text for s in spellings) and all(v in text for v in values) for text in results)
+    return any(
+        any(s in text for s in spellings) and all(v in text for v in values) for text in results
+    )
 
 
 def _marked_calls(markup: str) -> tuple[ToolCall, ...]:

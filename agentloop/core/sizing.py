@@ -25,7 +25,9 @@ _WRAP_UP = (
     "You must stop now, and can use no more tools. Give your best answer from what you have, "
     "briefly, and say what is unfinished."
 )
-_CIRCLING = "You keep making the same calls and getting the same results. Try another way, or answer."
+_CIRCLING = (
+    "You keep making the same calls and getting the same results. Try another way, or answer."
+)
 _SUMMARISE = (
     "Write short notes on your work so far, for your own later use: what you did, what you found "
     "(with exact names and numbers) and what is left. Write only the notes."
@@ -45,7 +47,7 @@ def plan_request(now: Situation) -> Command:
 
     tools, tool_choice = _tools(now)
     notes = " ".join(filter(None, (turn.note, state.stop_reason and _WRAP_UP)))
-    fixed = sum(part.weight for part in (*now.spec.system, *tools))
+    fixed = sum(m.weight for m in now.spec.system) + sum(tool.weight for tool in tools)
     fixed += weigh(notes) + 16 if notes else 0
     if compaction := _fit_context(now, fixed):
         return compaction
@@ -110,7 +112,8 @@ def _fit_context(now: Situation, fixed: int) -> Command | None:
     carried = 0 if state.turn.hurried else _carried_weight(now, state.turn.trace)
     prompt = context.estimate(fixed + carried)
     ran_out = any(
-        (recovery.cause, recovery.remedy) == ("context_full", "compact") and recovery.usage.output_tokens
+        (recovery.cause, recovery.remedy) == ("context_full", "compact")
+        and recovery.usage.output_tokens
         for recovery in state.recoveries[state.reported_recoveries :]
     )
     most = window / 3 if ran_out else window - min(window / 4, now.wanted_tokens)
@@ -192,7 +195,9 @@ def _scarcest(now: Situation, prompt: int) -> Cause:
 
 def _shortened(trace: str, tokens: float) -> str:
     weight = weigh(trace)
-    return trace if weight <= tokens else clip(trace, int(len(trace) * max(tokens, 0) / (weight + 1)))
+    return (
+        trace if weight <= tokens else clip(trace, int(len(trace) * max(tokens, 0) / (weight + 1)))
+    )
 
 
 def _carried_weight(now: Situation, trace: str) -> int:

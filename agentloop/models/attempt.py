@@ -12,6 +12,7 @@ from ..messages import Usage
 from . import chat, responses, transport
 from .encoder import Outgoing
 from .frames import BadReply
+from .reader import Reader
 from .refusals import Lesson, Refusal
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Attempt:
         self._model, self._sent, self._listener = model, sent, listener
         self._wire = chat if model.api == "chat" else responses
         self._url = f"{model.endpoint.base_url}/{self._wire.PATH}"
-        self._reader = self._wire.ApiReader(
+        self._reader: Reader = self._wire.ApiReader(
             sent.request,
             echoes_prefill=sent.dialect.prefill == "fields" and not sent.dialect.streams,
             server_budget=sent.dialect.thinking_budget_field in sent.settings,
@@ -141,12 +142,15 @@ class Attempt:
 
     def _disconnected(self, error: Exception) -> Fault:
         if not (reason := transport.never_connected(error)):
-            return Fault("transient", f"The connection to {self._url} broke before the reply ended.")
+            return Fault(
+                "transient", f"The connection to {self._url} broke before the reply ended."
+            )
         self._dispatched = False
         # A server that has answered before may be restarting. Any other is probably not there.
         return Fault(
             "transient" if self._model.has_answered else "fatal",
-            f"Could not connect to {self._url}: {reason}. Check base_url, and that the server is up.",
+            f"Could not connect to {self._url}: {reason}. "
+            "Check base_url, and that the server is up.",
         )
 
     def _conclude(self, fault: Fault | None) -> Reply:

@@ -25,8 +25,8 @@ def settings(request: Request, dialect: Dialect, effort: str | None) -> dict[str
         body |= {"stream": True, "stream_options": {"include_usage": True}}
     if effort:
         body["reasoning_effort"] = effort
-    if request.tool_choice == "required":
-        body["tool_choice"] = "required"
+    if request.tool_choice in ("required", "none"):
+        body["tool_choice"] = request.tool_choice
     elif request.tool_choice != "auto":
         body["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
     if prefill := request.prefill:
@@ -43,7 +43,11 @@ def tool(schema: ToolSchema) -> dict[str, Any]:
 
 def prefill_turn(prefill: Prefill, dialect: Dialect) -> dict[str, Any]:
     if dialect.prefill == "fields":
-        return {"role": "assistant", "content": prefill.text, "reasoning_content": prefill.reasoning}
+        return {
+            "role": "assistant",
+            "content": prefill.text,
+            "reasoning_content": prefill.reasoning,
+        }
     tag, content = prefill.form if prefill.form in TAG_NAMES else "think", prefill.text
     if not prefill.closed:
         content = f"<{tag}>\n{prefill.reasoning}"
@@ -216,7 +220,9 @@ class ApiReader(Reader):
                 text += chunk.get("text") or ""
                 continue
             inner = chunk.get("thinking") or ""
-            thought += inner if isinstance(inner, str) else "".join(p.get("text", "") for p in inner)
+            thought += (
+                inner if isinstance(inner, str) else "".join(p.get("text", "") for p in inner)
+            )
             if chunk.get("signature"):
                 self.opaque["signature"] = str(chunk["signature"])
         return thought, text
@@ -243,7 +249,9 @@ class ApiReader(Reader):
 
 
 def _form(delta: dict[str, Any]) -> str:
-    return next((k for k in ("reasoning_content", "reasoning") if delta.get(k)), "reasoning_details")
+    return next(
+        (k for k in ("reasoning_content", "reasoning") if delta.get(k)), "reasoning_details"
+    )
 
 
 def _begins_another(call: DraftCall, call_id: str, name: str, piece: str) -> bool:
@@ -254,6 +262,8 @@ def _begins_another(call: DraftCall, call_id: str, name: str, piece: str) -> boo
         return True
     if name != call.name:  # or else the name itself comes in pieces
         return bool(call.pieces or call_id or not call.id)
-    if not (piece.lstrip().startswith("{") and call.pieces and call.pieces[-1].rstrip()[-1:] == "}"):
+    if not (
+        piece.lstrip().startswith("{") and call.pieces and call.pieces[-1].rstrip()[-1:] == "}"
+    ):
         return False
     return ToolCall.parse("", "", "".join(call.pieces)).malformed is None

@@ -83,7 +83,12 @@ class Encoder:
             # Many chat templates allow only one.
             messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
         if self._key != (api, origin, dialect):
-            self._key, self._messages, self._tools, self._tools_part = (api, origin, dialect), [], (), b""
+            self._key, self._messages, self._tools, self._tools_part = (
+                (api, origin, dialect),
+                [],
+                (),
+                b"",
+            )
 
         kept = len(self._messages)
         if messages[:kept] != self._messages:

@@ -78,7 +78,9 @@ def _download(repository: str, quantisation: str | None) -> Path:
         import huggingface_hub as hub
 
     with suppress(OSError, ConfigError):  # a model that is already here needs no network
-        folder = Path(hub.snapshot_download(repository, local_files_only=True, allow_patterns="*.gguf"))
+        folder = Path(
+            hub.snapshot_download(repository, local_files_only=True, allow_patterns="*.gguf")
+        )
         names = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
         return folder / _choose(repository, names, quantisation)[0]
     try:

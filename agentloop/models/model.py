@@ -125,7 +125,9 @@ class Model:
         self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
         self.has_answered = False
         sampling = {"temperature": temperature, "top_p": top_p, "seed": seed}
-        self._extra_body = {k: v for k, v in sampling.items() if v is not None} | {**(extra_body or {})}
+        self._extra_body = {k: v for k, v in sampling.items() if v is not None} | {
+            **(extra_body or {})
+        }
         self._headers, self._client = dict(headers or {}), client
         self._retries, self._max_concurrency = retries, max_concurrency
         self._catalogue_read = self._prices_read = self._published_price = False
@@ -141,7 +143,12 @@ class Model:
             dialect = self.dialect
             limits = (dialect.context_window, dialect.max_output_tokens)
             self._traits = Traits(
-                self.name, *limits, bool(dialect.prefill), dialect.streams, self.price, self._retries
+                self.name,
+                *limits,
+                bool(dialect.prefill),
+                dialect.streams,
+                self.price,
+                self._retries,
             )
         return self._traits
 
@@ -163,7 +170,9 @@ class Model:
         """The server's catalogue, or else its `/models`."""
         await self._start()
         catalogue = self.endpoint.provider.catalogue
-        pages = dict.fromkeys(["models"] if catalogue in (None, "/api/ps") else [catalogue, "models"])
+        pages = dict.fromkeys(
+            ["models"] if catalogue in (None, "/api/ps") else [catalogue, "models"]
+        )
         for page in pages:
             try:
                 if listings := read_catalogue(await self._get(page or "models")):
@@ -181,7 +190,9 @@ class Model:
             await self._read_catalogue()
         if not (self.price or self._prices_read) and (need_price or row.price_list):
             self._prices_read = True
-            self.price = Price(0, 0) if self._local else prices.highest_price(self.name, row.price_list)
+            self.price = (
+                Price(0, 0) if self._local else prices.highest_price(self.name, row.price_list)
+            )
             self._published_price, self._traits = bool(self.price) and not self._local, None
 
     async def attempt(
@@ -282,4 +293,6 @@ class Model:
             problem = f"it answered {refused.status}"
         except (BadReply, OpenAIError, *transport.NETWORK_ERRORS) as error:
             problem = str(transport.never_connected(error) or error) or "it timed out"
-        raise ModelError(self.without_secrets(f"Could not read {url}: {problem}. Check URL and key."))
+        raise ModelError(
+            self.without_secrets(f"Could not read {url}: {problem}. Check URL and key.")
+        )

@@ -13,7 +13,13 @@ from .frames import LARGEST_DOCUMENT, BadReply, Frames
 from .splitter import TAG_NAMES, Splitter
 
 _BYTES_PER_TOKEN = 4
-_CUT = ("length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded")
+_CUT = (
+    "length",
+    "max_tokens",
+    "max_output_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+)
 
 
 @dataclass
@@ -170,7 +176,10 @@ class Reader:
         if not (prefill := self.request.prefill) or not (reasoning or text):
             return reasoning, text, False
         if self._echoes:
-            new_reasoning, new_text = _after(prefill.reasoning, reasoning), _after(prefill.text, text)
+            new_reasoning, new_text = (
+                _after(prefill.reasoning, reasoning),
+                _after(prefill.text, text),
+            )
             if new_reasoning is None or new_text is None:
                 return reasoning, text, True
             if not (new_reasoning.strip() or new_text or self.calls) and self.finish_reason in _CUT:
@@ -210,6 +219,8 @@ class Reader:
         split = bool(reasoning) and not thought
         if split:
             thought = max(1, round(output * written / (written + other)))
+            if other and written / 6 <= self._thought_pieces < output:
+                thought = self._thought_pieces  # the server streams token by token
         cost = usage.get("cost")
         return Usage(
             prompt or self.request.prompt_tokens,

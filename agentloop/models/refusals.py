@@ -36,8 +36,8 @@ _WINDOW = re.compile(
 )
 _PROMPT = re.compile(
     r"(\d+) (?:tokens )?(?:in the messages|input tokens|from the input|in your prompt|of text input)"
-    r"|(?:request \(|resulted in |too long: |prompt contains |input token count \(|context limit: "
-    r"|the input \(|given: )(\d+)"
+    r"|(?:request \(|resulted in |too long: |prompt contains |input token count \("
+    r"|context limit: |the input \(|given: )(\d+)"
 )
 _EMPTY_ACCOUNT = re.compile(
     r"insufficient[_ ](?:quota|balance|credit|funds)|exceeded your current quota(?!.*retry in)"
@@ -149,7 +149,11 @@ def _drop_field(refusal: Refusal, sent: Outgoing) -> Lesson | None:
         "stream_options": "stream_options|include_usage",
         "include": r"\binclude\b|encrypted content",
         "store": r"\bstore\b",
-        **{key: rf"\b{key}\b" for key in (dialect.thinking_budget_field, *dialect.thinking_off) if key},
+        **{
+            key: rf"\b{key}\b"
+            for key in (dialect.thinking_budget_field, *dialect.thinking_off)
+            if key
+        },
     }
     refused = {k for k, p in optional.items() if k in sent.settings and re.search(p, refusal.text)}
     if "summary" in sent.settings.get("reasoning", ()) and re.search(
@@ -189,7 +193,8 @@ _LESSONS: tuple[tuple[str, Callable[[Refusal, Outgoing], Lesson | None]], ...] =
     (r".*can only afford", _lower_limit),
     (
         rf"(?!.*context[_ ](?:length|size))(?=.*(?:{_LIMIT})).*"
-        r"(?:too (?:large|high|big)|range|exceed|greater|less|at most|maximum|fewer|lower|reduce|[<>])",
+        r"(?:too (?:large|high|big)|range|exceed|greater|less|at most"
+        r"|maximum|fewer|lower|reduce|[<>])",
         _lower_limit,
     ),
     (_NO + r".*tool.choice", _weaken_forcing),

@@ -34,8 +34,8 @@ def settings(request: Request, dialect: Dialect, effort: str | None) -> dict[str
         reasoning["summary"] = "auto"
     if reasoning:
         body["reasoning"] = reasoning
-    if request.tool_choice == "required":
-        body["tool_choice"] = "required"
+    if request.tool_choice in ("required", "none"):
+        body["tool_choice"] = request.tool_choice
     elif request.tool_choice != "auto":
         body["tool_choice"] = {"type": "function", "name": request.tool_choice}
     return body
@@ -56,7 +56,9 @@ def turns(messages: Sequence[Message], index: int, dialect: Dialect, origin: str
         images = [{"type": "input_image", "image_url": image.url} for image in message.images]
         content = [{"type": "input_text", "text": content}, *images]
     if message.role == "tool":
-        return [{"type": "function_call_output", "call_id": message.tool_call_id, "output": content}]
+        return [
+            {"type": "function_call_output", "call_id": message.tool_call_id, "output": content}
+        ]
     role = dialect.system_role if message.role == "system" else "user"
     return [{"role": role, "content": content}]
 
@@ -96,7 +98,9 @@ class ApiReader(Reader):
         for event in documents:
             kind = "" if self.frames.whole else event.get("type", "")
             if kind == "response.output_text.delta":
-                self._add("text", event["delta"], (event.get("item_id"), event.get("content_index")))
+                self._add(
+                    "text", event["delta"], (event.get("item_id"), event.get("content_index"))
+                )
             elif kind in _THOUGHT_EVENTS:
                 # An item may stream both its text and a summary of it.
                 if self._thought_events.setdefault(item := event.get("item_id"), kind) == kind:
@@ -156,7 +160,9 @@ class ApiReader(Reader):
         if kind == "function_call":
             written = item.get("arguments") or ""
             written = written if isinstance(written, str) else json.dumps(written)
-            self.calls.append(DraftCall(str(item.get("call_id") or ""), str(item["name"]), [written]))
+            self.calls.append(
+                DraftCall(str(item.get("call_id") or ""), str(item["name"]), [written])
+            )
             return {key: item[key] for key in ("type", "id") if key in item}
         channel = {"reasoning": "reasoning", "message": "text"}.get(kind)
         for part in (item.get("content") or item.get("summary") or ()) if channel else ():

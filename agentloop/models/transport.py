@@ -30,10 +30,12 @@ class Refused(openai.OpenAIError):
             self.body = "a web page" if text.startswith("<") else text or "no explanation"
 
 
-class _Http(openai.DefaultAioHttpClient):  # type: ignore[misc]
+class _Http(openai.DefaultAioHttpClient):
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         # No redirect is followed and no cookie kept: either could carry a secret elsewhere.
-        response: httpx2.Response = await self._transport_for_url(request.url).handle_async_request(request)
+        response: httpx2.Response = await self._transport_for_url(request.url).handle_async_request(
+            request
+        )
         response.request = request
         if response.status_code < 300:
             return response
@@ -87,14 +89,22 @@ def options(sdk: openai.AsyncOpenAI, keep_alive: bool = True) -> openai.RequestO
     return {"headers": headers}
 
 
-async def post(sdk: openai.AsyncOpenAI, path: str, body: bytes, keep_alive: bool) -> httpx2.Response:
+async def post(
+    sdk: openai.AsyncOpenAI, path: str, body: bytes, keep_alive: bool
+) -> httpx2.Response:
     try:
         return await sdk.post(
-            path, cast_to=httpx2.Response, content=body, stream=True, options=options(sdk, keep_alive)
+            path,
+            cast_to=httpx2.Response,
+            content=body,
+            stream=True,
+            options=options(sdk, keep_alive),
         )
     except openai.APIStatusError as error:  # from a user's own client
         response = error.response
-        raise Refused(error.status_code, response.content[:_LARGEST_ERROR], response.headers) from None
+        raise Refused(
+            error.status_code, response.content[:_LARGEST_ERROR], response.headers
+        ) from None
 
 
 async def get(sdk: openai.AsyncOpenAI, url: str, limit: int) -> Any:

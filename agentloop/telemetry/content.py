@@ -34,7 +34,9 @@ def output_messages(reply: Reply, finish_reason: str, only_reasoning: bool) -> s
 
 def as_json(data: Any) -> str:
     """JSON that fits an attribute. Its strings are shortened, since the SDK would just cut it."""
-    limits = (os.environ.get(f"OTEL_{kind}ATTRIBUTE_VALUE_LENGTH_LIMIT", "") for kind in ("SPAN_", ""))
+    limits = (
+        os.environ.get(f"OTEL_{kind}ATTRIBUTE_VALUE_LENGTH_LIMIT", "") for kind in ("SPAN_", "")
+    )
     limit = next((int(value) for value in limits if value.isdigit()), _LONGEST_ATTRIBUTE)
     longest = limit
     while len(text := json.dumps(data, ensure_ascii=False)) > limit:

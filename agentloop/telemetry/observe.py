@@ -56,7 +56,9 @@ def _agent_ended(operation: Operation, context: RunContext, state: State) -> Non
     if not operation.span:
         return
     # Backends add up gen_ai.usage over a trace, so the totals go under another name.
-    operation.set({f"agentloop.{k.removeprefix('gen_ai.')}": v for k, v in _usage(state.usage).items()})
+    operation.set(
+        {f"agentloop.{k.removeprefix('gen_ai.')}": v for k, v in _usage(state.usage).items()}
+    )
     operation.set({"agentloop.status": status, "agentloop.stop_reason": reason})
     if capture.level() == "all":
         prompt, answer = state.started.messages[-1], cleaned(state.answer or "")
@@ -75,7 +77,10 @@ class Chat(Operation):
     def __init__(
         self, context: RunContext, endpoint: Endpoint, streams: bool, request: Request, to: Listener
     ) -> None:
-        labels = {"gen_ai.provider.name": endpoint.provider.name, "gen_ai.request.model": endpoint.name}
+        labels = {
+            "gen_ai.provider.name": endpoint.provider.name,
+            "gen_ai.request.model": endpoint.name,
+        }
         super().__init__("chat", endpoint.name, labels)
         self._context, self._request, self._listener = context, request, to
         self._url, self._streams = endpoint.base_url, streams
@@ -102,7 +107,9 @@ class Chat(Operation):
             _log("debug", "reasoning", self._context, text=cleaned(reply.reasoning, LONGEST_TRACE))
         if logs.is_on("info"):
             usage = reply.usage
-            counts = {n: getattr(usage, n) for n in ("input_tokens", "output_tokens", "reasoning_tokens")}
+            counts = {
+                n: getattr(usage, n) for n in ("input_tokens", "output_tokens", "reasoning_tokens")
+            }
             _log("info", "model_replied", self._context, finish_reason=finish, **counts)
 
     def _describe(self, reply: Reply, finish: str) -> None:
@@ -135,7 +142,12 @@ class Chat(Operation):
             self.set({"gen_ai.input.messages": content.input_messages(new)})
             if not request.seen_messages and request.tools:
                 tools = [
-                    {"type": "function", "name": t.name, "description": t.description, "parameters": t.parameters}
+                    {
+                        "type": "function",
+                        "name": t.name,
+                        "description": t.description,
+                        "parameters": t.parameters,
+                    }
                     for t in request.tools
                 ]
                 self.set({"gen_ai.tool.definitions": content.as_json(tools)})
@@ -157,7 +169,9 @@ class Chat(Operation):
     def _measure(self, reply: Reply) -> None:
         usage, labels = reply.usage, self.labels
         for kind, tokens in (("input", usage.input_tokens), ("output", usage.output_tokens)):
-            metrics.record("gen_ai.client.token.usage", tokens, labels | {"gen_ai.token.type": kind})
+            metrics.record(
+                "gen_ai.client.token.usage", tokens, labels | {"gen_ai.token.type": kind}
+            )
         kinds = {
             "input": usage.input_tokens - usage.cached_tokens,
             "cached_input": usage.cached_tokens,
@@ -167,7 +181,9 @@ class Chat(Operation):
         for kind, tokens in kinds.items():
             metrics.record("agentloop.tokens", max(tokens, 0), labels | {"kind": kind})
         if reply.first_output is not None:
-            metrics.record("gen_ai.client.operation.time_to_first_chunk", reply.first_output, labels)
+            metrics.record(
+                "gen_ai.client.operation.time_to_first_chunk", reply.first_output, labels
+            )
         for recovery in self._request.recoveries:
             why = labels | {"cause": recovery.cause, "remedy": recovery.remedy}
             metrics.record("agentloop.recoveries", 1, why)
@@ -200,7 +216,9 @@ class ToolUse(Operation):
 
 def _identity(context: RunContext) -> dict[str, Any]:
     metadata = {
-        f"agentloop.metadata.{key}": value if isinstance(value, str | int | float) else json.dumps(value)
+        f"agentloop.metadata.{key}": value
+        if isinstance(value, str | int | float)
+        else json.dumps(value)
         for key, value in context.metadata.items()
     }
     return {

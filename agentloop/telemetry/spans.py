@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
@@ -39,6 +41,18 @@ def current_traceparent() -> str:
     return carrier.get("traceparent", "")
 
 
+@contextmanager
+def under(traceparent: str) -> Iterator[None]:
+    """Make a span of another process the parent of those that start here."""
+    from opentelemetry import context
+
+    token = context.attach(context_of(traceparent) if traceparent else context.get_current())
+    try:
+        yield
+    finally:
+        context.detach(token)
+
+
 class Operation:
     """Enter and leave it in one coroutine. Its span is the current one in between."""
 
@@ -58,7 +72,9 @@ class Operation:
 
             # A resumed run links to its first part, and joins its trace unless it is in another.
             earlier = context_of(self._earlier) if self._earlier else None
-            links = [trace.Link(trace.get_current_span(earlier).get_span_context())] if earlier else []
+            links = (
+                [trace.Link(trace.get_current_span(earlier).get_span_context())] if earlier else []
+            )
             span = active.start_span(
                 f"{self._name} {self._subject}",
                 None if trace.get_current_span().get_span_context().is_valid else earlier,

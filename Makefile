@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: demo test lint bench growth soak continuation phoenix install-check
+
+demo: $(READY)
+	@$(BIN)/python -m tools.demo
+
+test: $(READY)
+	$(BIN)/python -m tools.provision
+	$(BIN)/python -m pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(READY)
+	$(BIN)/python -m tools.bench
+
+growth soak continuation phoenix install-check: $(READY)
+	$(BIN)/python -m tools.$(subst -,_,$@)
+
+$(READY): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+	$(BIN)/uv pip install --quiet --python .venv --editable '.[cost,local,mcp,otlp,temporal,web]' --group dev
+	touch $@

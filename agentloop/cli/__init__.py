@@ -1,0 +1,43 @@
+"""The `agentloop` command."""
+
+import sys
+from typing import Any
+
+import click
+
+from ..errors import AgentError, BudgetExhausted, ConfigError
+from ..text import printable
+from . import code, doctor, journal, research, run
+from .common import Exit
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except KeyboardInterrupt:
+            click.echo("\nInterrupted.", err=True)
+            sys.exit(Exit.INTERRUPTED)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (AgentError, OSError) as error:
+            click.echo(f"Error: {printable(str(error))}", err=True)
+            codes: dict[type, Exit] = {ConfigError: Exit.USAGE, BudgetExhausted: Exit.BUDGET}
+            sys.exit(codes.get(type(error), Exit.FAILED))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="agentloop")
+def main() -> None:
+    """Run agents on reasoning models.
+
+    Exit codes: 0 completed, 1 failed, 2 wrong usage, 3 a limit ended the run, 4 paused for
+    approval, 130 interrupted.
+    """
+
+
+for _command in (
+    run.run, run.resume, code.code, research.research,
+    journal.runs, journal.show, journal.view, doctor.doctor, doctor.models,
+):  # fmt: skip
+    main.add_command(_command)

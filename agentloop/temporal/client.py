@@ -1,0 +1,178 @@
+"""Start, follow and resume runs on a Temporal fleet."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from typing import Any, Generic, Unpack
+
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowFailureError,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..agent import Agent
+from ..core.budget import Budget
+from ..core.record import Record
+from ..errors import AgentError, ConfigError
+from ..events import Event
+from ..history import Prompt
+from ..options import ResumeOptions, RunOptions, decisions, is_chooser, opening
+from ..result import OutputT, Result, result_of, returned_or_raised
+from ..telemetry.spans import current_traceparent
+from .payloads import LARGEST_PAYLOAD, WORKFLOW, Page, Resumption, Start, pack, unpack
+
+_NO_WORKER_YET = (
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.FAILED_PRECONDITION,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.UNAVAILABLE,
+)
+_GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
+
+
+def refuse_pools(agent: Agent[Any], budget: Budget | None = None) -> None:
+    if (budget and budget.pool) or any(member.budget.pool for member in agent.family()):
+        raise ConfigError("A Pool lives in one process. On Temporal, give each run its own limits.")
+
+
+class TemporalAgent(Generic[OutputT]):
+    """An agent whose runs happen on workers. A run's id is its workflow's id.
+
+    Args:
+        heartbeat_seconds: How long a silent worker has before it is taken for dead.
+    """
+
+    def __init__(
+        self,
+        agent: Agent[OutputT],
+        client: Client,
+        *,
+        task_queue: str = "agentloop",
+        heartbeat_seconds: float = 30,
+    ) -> None:
+        self._agent, self._client = agent, client
+        self._task_queue, self._heartbeat = task_queue, heartbeat_seconds
+
+    async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[OutputT]:
+        """Start a run, and wait until it ends or pauses."""
+        return await self.result(await self.start(prompt, **options))
+
+    async def start(self, prompt: Prompt, **options: Unpack[RunOptions]) -> str:
+        """Start a run, and return its id at once."""
+        run_id, messages, budget, choice, effort, labels = opening(self._agent, prompt, options)
+        self._refuse_what_cannot_travel(options.get("deps"), budget)
+        settings: dict[str, Any] = {"budget": budget.settings, "effort": effort}
+        if not is_chooser(choice):
+            settings["tool_choice"] = choice
+        elif choice is not self._agent.tool_choice:
+            raise ConfigError("On Temporal, a tool_choice function must be the Agent's own.")
+        start = Start(
+            self._agent.name, self._heartbeat, current_traceparent(), messages, settings, labels
+        )
+        await self._begin(run_id, start, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        return run_id
+
+    async def result(self, run_id: str) -> Result[OutputT]:
+        """Wait until a run ends or pauses."""
+        return returned_or_raised(await self._settled(run_id), self._agent.output.parse)
+
+    def events(self, run_id: str) -> AsyncIterator[Event]:
+        """A run's events from its start, until it ends or pauses. Replies come whole."""
+        return self._follow(Record(run_id))
+
+    async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result[OutputT]:
+        """Decide on a paused run's calls, or go on with one that failed or was wrapped up."""
+        record, handle = await self._settled(run_id), self._client.get_workflow_handle(run_id)
+        budget = record.root.budget.overridden_by(options.get("budget"))
+        self._refuse_what_cannot_travel(options.get("deps"), budget)
+        resumption = Resumption(*decisions(options), budget.settings)
+        if not record.resumption(resumption.approve, resumption.deny, budget, 0):
+            return returned_or_raised(record, self._agent.output.parse)
+        with _plain_errors(run_id):
+            if record.root.ended and record.root.ended.status == "paused":
+                await handle.execute_update("resume", pack(resumption))
+            else:
+                earlier = (await handle.describe()).run_id
+                start = Start(
+                    self._agent.name, self._heartbeat, earlier=earlier, resumption=resumption
+                )
+                await self._begin(run_id, start, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+        return await self.result(run_id)
+
+    def _refuse_what_cannot_travel(self, deps: object, budget: Budget) -> None:
+        refuse_pools(self._agent, budget)
+        if deps is not None:
+            raise ConfigError("deps would enter Temporal's history. Give them to create_worker.")
+
+    async def _begin(self, run_id: str, start: Start, reuse: WorkflowIDReusePolicy) -> None:
+        if len(payload := pack(start)) > LARGEST_PAYLOAD:
+            raise ConfigError("The prompt and history are over Temporal's 2 MB payload limit.")
+        with _plain_errors(run_id):
+            await self._client.start_workflow(
+                WORKFLOW, payload, id=run_id, task_queue=self._task_queue, id_reuse_policy=reuse
+            )
+
+    async def _settled(self, run_id: str) -> Record:
+        record = Record(run_id)
+        async for _ in self._follow(record):
+            pass
+        return record
+
+    async def _follow(self, record: Record) -> AsyncIterator[Event]:
+        handle, pause, closed = self._client.get_workflow_handle(record.run_id), 0.05, False
+        while True:
+            page = await self._page(record)
+            for entry in page.entries():
+                for event in record.replay(entry):
+                    yield event
+            if page.stopped:
+                return
+            if closed and not page.more:
+                break
+            if not page.rows:
+                with _plain_errors(record.run_id):
+                    closed = (await handle.describe()).status not in _GOING_ON
+            if not page.more:
+                pause = 0.2 if page.rows else min(pause * 2, 2)
+                await asyncio.sleep(pause)
+        try:  # it closed with no ending of its own: it could not start, or was terminated
+            await handle.result()
+        except WorkflowFailureError as failure:
+            error = AgentError(f"Run {record.run_id!r} stopped: {failure.cause}")
+            error.result = result_of(record, self._agent.output.parse) if record.states else None
+            raise error from failure
+
+    async def _page(self, record: Record) -> Page:
+        handle, start = self._client.get_workflow_handle(record.run_id), len(record.entries)
+        with _plain_errors(record.run_id):
+            try:
+                wait = timedelta(seconds=15)
+                return unpack(await handle.query("page", start, rpc_timeout=wait), Page)
+            except RPCError as error:
+                if error.status not in _NO_WORKER_YET:
+                    raise
+        await asyncio.sleep(1)
+        return Page([], more=True, stopped=False)
+
+
+@contextmanager
+def _plain_errors(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkflowAlreadyStartedError as error:
+        raise ConfigError(
+            f"The run id {run_id!r} is taken. Resume it, or choose another."
+        ) from error
+    except WorkflowUpdateFailedError as error:
+        raise ConfigError(getattr(error.cause, "message", str(error))) from error
+    except TemporalError as error:
+        raise AgentError(f"Temporal could not act on run {run_id!r}: {error}") from error

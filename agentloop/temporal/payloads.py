@@ -1,0 +1,101 @@
+"""What crosses Temporal, as compressed JSON. It holds no key and no `deps`."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, TypeVar, get_type_hints
+
+from pydantic import TypeAdapter
+
+from ..codec import dump_fact, load_fact
+from ..core.facts import Entry
+from ..effects import Runtime
+from ..messages import Message, ToolCall
+
+T = TypeVar("T")
+WORKFLOW = "agentloop"
+LARGEST_PAYLOAD = 1_900_000  # Temporal refuses one over 2 MB
+USER_ERROR = "agentloop.error"
+_PAGE_CHARACTERS = 1_000_000
+
+
+@dataclass
+class Resumption:
+    approve: list[str]
+    deny: dict[str, str]
+    budget: dict[str, Any]
+
+
+@dataclass
+class Start:
+    agent: str
+    heartbeat_seconds: float
+    traceparent: str = ""
+    messages: list[Message] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    labels: dict[str, Any] = field(default_factory=dict)
+    earlier: str | None = None
+    """The execution of this workflow that holds the run so far."""
+    resumption: Resumption | None = None
+
+
+@dataclass
+class Target:
+    """Which agent an activity is for."""
+
+    agent: str
+    route: list[ToolCall]
+    """The calls that lead from it to a sub-agent."""
+    need_price: bool
+    traceparent: str
+
+
+@dataclass
+class Page:
+    """Some of a run's entries. A run can outgrow any one payload, so it is always read in pages."""
+
+    rows: list[tuple[str, float, str, str]]
+    more: bool
+    stopped: bool
+
+    @classmethod
+    def of(cls, entries: list[Entry], start: int, stopped: bool) -> Page:
+        rows, size = list[tuple[str, float, str, str]](), 0
+        for path, at, fact in entries[start : start + 2000]:
+            kind, data = dump_fact(fact)
+            if (size := size + len(data)) > _PAGE_CHARACTERS and rows:
+                break
+            rows.append((path, at, kind, data))
+        more = start + len(rows) < len(entries)
+        return cls(rows, more, stopped and not more)
+
+    def entries(self) -> list[Entry]:
+        return [Entry(path, at, load_fact(kind, data)) for path, at, kind, data in self.rows]
+
+
+# The runtime's methods that are activities, with the types of their arguments and results.
+METHODS: dict[str, tuple[Any, Any]] = {}
+for _name, _method in vars(Runtime).items():
+    if not _name.startswith("_") and _name not in ("now", "for_sub_agent", "observed", "back_off"):
+        _hints = get_type_hints(_method)
+        _hints.pop("listener", None)
+        _result = _hints.pop("return")
+        METHODS[_name] = tuple[*_hints.values()], _result  # type: ignore[misc]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def pack(value: object, kind: Any = None) -> bytes:
+    kind = kind or type(value)
+    return zlib.compress(_adapter(kind).dump_json(value), 1)
+
+
+def unpack(payload: bytes, kind: type[T]) -> T:
+    key: Any = kind
+    value: T = _adapter(key).validate_json(zlib.decompress(payload))
+    return value

@@ -1,0 +1,70 @@
+"""Test an agent with no server."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from .errors import ModelError
+from .exchange import Delta, Listener, Reply, Request
+from .messages import ToolCall, Usage
+from .models import Model
+from .models.encoder import Encoder
+
+__all__ = ["Scripted", "ScriptedModel", "call"]
+
+Scripted = str | ToolCall | Sequence[ToolCall] | Reply
+
+
+def call(name: str, /, **arguments: Any) -> ToolCall:
+    """A tool call for a script."""
+    return ToolCall("", name, arguments)
+
+
+class ScriptedModel(Model):
+    """Plays replies in order, and keeps what it was asked in `requests`.
+
+    A reply is an answer, a `call`, a list of calls, a `Reply`, or a function from the `Request` to
+    one of those. Usage is counted at four characters to a token unless a `Reply` gives it.
+    """
+
+    def __init__(self, *script: Scripted | Callable[[Request], Scripted], **options: Any) -> None:
+        super().__init__("scripted", base_url="http://scripted.invalid", **options)
+        self.script = list(script)
+        self.requests: list[Request] = []
+
+    async def attempt(
+        self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
+    ) -> Reply:
+        self.requests.append(request)
+        if len(self.requests) > len(self.script):
+            raise ModelError(
+                f"The script has {len(self.script)} replies, and the agent asked for one more, "
+                f"after: {request.messages[-1].content[:200]!r}"
+            )
+        line = self.script[len(self.requests) - 1]
+        reply = _as_reply(line(request) if callable(line) else line)
+        if listener:
+            deltas: list[Delta] = [("reasoning", reply.reasoning), ("text", reply.text)]
+            await listener.hear([delta for delta in deltas if delta[1]])
+        usage = reply.usage if reply.usage.total_tokens else _usage(request, reply)
+        return replace(reply, usage=self.priced(usage), form=reply.form or "reasoning_content")
+
+
+def _as_reply(line: Scripted) -> Reply:
+    if isinstance(line, Reply):
+        return replace(line, tool_calls=tuple(line.tool_calls))
+    if isinstance(line, str):
+        return Reply(text=line)
+    return Reply(tool_calls=(line,) if isinstance(line, ToolCall) else tuple(line))
+
+
+def _usage(request: Request, reply: Reply) -> Usage:
+    prompt = sum(4 + len(message.content) // 4 for message in request.messages)
+    written = reply.text + "".join(c.name + json.dumps(c.arguments) for c in reply.tool_calls)
+    thought = -(-len(reply.reasoning) // 4)
+    output = request.max_tokens if reply.truncated else thought + 1 + len(written) // 4
+    thought = output if reply.truncated and not written else min(thought, output)
+    return Usage(prompt, output, thought, estimated=True, totals_estimated=True)

@@ -1,0 +1,40 @@
+"""Keep a report honest about its sources."""
+
+import re
+from collections.abc import Iterable
+from urllib.parse import unquote
+
+_URL = r"https?://(?:[^\s<>()\[\]\"`]|\([^\s<>()]*\))+"
+_CITATION = re.compile(
+    r"(?P<code>^```.*?^```)"
+    rf"|!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_URL})>?(?: \"[^\"\n]*\")?\)"
+    rf"|<(?P<auto>{_URL})>|(?P<bare>{_URL})",
+    re.DOTALL | re.MULTILINE | re.IGNORECASE,
+)
+_REMOVED = "[citation removed: this page was never fetched]"
+
+
+def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]]:
+    """Take out every link to a page that was not fetched. Returns the report and those links.
+
+    It checks that a page was read, not that the page says what the report claims.
+    """
+    known, removed = set(map(_page, fetched)), dict[str, None]()
+
+    def check(found: re.Match[str]) -> str:
+        if found["code"]:
+            return found[0]
+        written = found["link"] or found["auto"] or found["bare"]
+        url = written.rstrip(".,;:!?'*_") if found["bare"] else written
+        label = _CITATION.sub(check, found["label"] or "")  # a label may itself be a URL
+        if _page(url) in known or _page(written) in known:
+            return found[0].replace(found["label"] or "", label, 1)
+        removed[url] = None
+        return f"{label.replace(_REMOVED, '')} {_REMOVED}".lstrip() + written[len(url) :]
+
+    return _CITATION.sub(check, report), list(removed)
+
+
+def _page(url: str) -> str:
+    host, slash, path = unquote(url.strip().partition("#")[0]).partition("://")[2].partition("/")
+    return f"{host.lower()}{slash}{path}".rstrip("/")

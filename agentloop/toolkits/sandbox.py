@@ -1,0 +1,140 @@
+"""What a command may see and change, as arguments for the platform's sandbox."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+_SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store", "opt/homebrew")
+# Not all of /etc, which also holds host keys, password hashes and registry tokens.
+_SETTINGS = (
+    "alternatives", "ld.so.*", "passwd", "group", "nsswitch.conf", "hosts", "resolv.conf",
+    "localtime", "timezone", "os-release", "debian_version", "mime.types", "protocols", "services",
+    "ssl/certs", "ssl/openssl.cnf", "ssl/cert.pem", "ca-certificates", "pki/ca-trust",
+    "pki/tls/certs", "crypto-policies", "java*", "python3*", "perl", "php", "R", "fonts",
+    "terminfo", "maven/m2.conf", "maven/logging",
+)  # fmt: skip
+_IN_HOME = (
+    ".pyenv", ".nvm/versions", ".rustup", ".cargo/bin", ".cargo/registry", ".rbenv", ".volta",
+    ".asdf", ".sdkman/candidates", "go/pkg/mod", ".m2/repository", ".local/share/uv/python",
+    ".local/share/uv/tools", ".local/share/pipx/venvs", ".local/share/mise/installs",
+)  # fmt: skip
+_PROGRAMS = ("python3", "python", "node", "npm", "go", "java", "ruby")
+_PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_WHOLE_PREFIX_IF = ("conda-meta", "pkg/tool", "lib/jvm.cfg", "include/node")
+_MACOS_SYSTEM = (
+    "/System", "/Library", "/Applications/Xcode.app", "/private/etc", "/private/var/db/timezone",
+    "/private/var/select", "/dev",
+)  # fmt: skip
+
+
+@dataclass
+class Policy:
+    readable: Sequence[str]
+    writable: Sequence[str]
+    frozen: Sequence[str]
+    """Read-only, though inside a writable folder."""
+    hidden: Sequence[str]
+    network: bool
+
+
+@cache
+def _works(program: str, *trial: str) -> bool:
+    """Installed is not enough: containers and some distributions forbid what it needs."""
+    with suppress(OSError, subprocess.SubprocessError):
+        return subprocess.run([program, *trial], capture_output=True, timeout=10).returncode == 0
+    return False
+
+
+def find_sandbox() -> str | None:
+    trial = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]
+    if sys.platform == "darwin":
+        trial = ["-p", "(version 1)(allow default)", "/usr/bin/true"]
+    program = shutil.which("sandbox-exec" if sys.platform == "darwin" else "bwrap")
+    return program if program and _works(program, *trial) else None
+
+
+def confined(sandbox: str, policy: Policy, scratch: str) -> list[str]:
+    """The arguments that go before a command. `scratch` is its private temporary folder."""
+    if Path(sandbox).name == "sandbox-exec":
+        return [sandbox, "-p", _profile(policy, scratch)]
+    command = [sandbox, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    command += ["--share-net"] if policy.network else []
+    command += ["--proc", "/proc", "--dev", "/dev", "--bind", scratch, "/tmp"]
+    command += ["--tmpfs", str(Path.home())] if Path.home() != Path("/") else []
+    mounts = [(path, "--ro-bind-try") for path in (*policy.readable, *policy.frozen)]
+    # Outer folders first, so that what is said of an inner one holds.
+    for path, how in sorted(mounts + [(p, "--bind") for p in policy.writable], key=lambda m: m[0]):
+        command += [how, path, path]
+    for path in policy.hidden:
+        command += ["--ro-bind", "/dev/null", path]
+    return [*command, "--remount-ro", "/", "--chdir", policy.writable[0], "--"]
+
+
+def _profile(policy: Policy, scratch: str) -> str:
+    def under(*paths: str) -> str:
+        quoted = (json.dumps(os.path.realpath(path), ensure_ascii=False) for path in paths)
+        return " ".join(f"(subpath {path})" for path in quoted)
+
+    temporary = (scratch, "/dev/null", "/dev/fd")
+    rules = [
+        "(version 1) (deny default) (allow process-fork process-exec sysctl-read)",
+        "(allow signal (target same-sandbox)) (allow file-read-metadata)",
+        '(allow file-read* (literal "/"))',
+        '(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))',
+        f"(allow file-read* {under(*_MACOS_SYSTEM, *policy.readable)})",
+        f"(allow file-read* file-write* {under(*policy.writable, *temporary)})",
+        f"(deny file-write* {under(*policy.frozen)})" if policy.frozen else "",
+        f"(deny file-read* file-write* {under(*policy.hidden)})" if policy.hidden else "",
+        "(allow network* system-socket)" if policy.network else "",
+    ]
+    return "\n".join(rules)
+
+
+def toolchains(root: Path) -> list[str]:
+    """The system, and the compilers and interpreters that the user and the project rely on."""
+    home = Path.home()
+    found = [Path("/", name) for name in _SYSTEM] + [home / name for name in _IN_HOME]
+    found += [path for pattern in _SETTINGS for path in Path("/etc").glob(pattern)]
+    for folder in _program_folders(root):
+        found.append(folder)
+        if folder.name not in ("bin", "shims"):
+            continue
+        prefix = folder.parent
+        if any((prefix / sign).exists() for sign in _WHOLE_PREFIX_IF) and prefix != home / ".local":
+            found.append(prefix)
+        if prefix != home:
+            found += [prefix / part for part in _PARTS]
+    safe = {
+        path
+        for path in found
+        if path.exists()
+        and not path.is_relative_to(root)
+        and not any(private.is_relative_to(path.resolve()) for private in (home, root))
+    }
+    safe |= {Path("/usr")}  # even if the project is in it
+    return sorted(str(path) for path in safe if safe.isdisjoint(path.parents))
+
+
+def _program_folders(root: Path) -> Iterator[Path]:
+    # Nothing in the project is trusted to name a folder, since a command could have planted it.
+    on_path = [Path(folder) for folder in os.get_exec_path() if os.path.isabs(folder)]
+    outside = [folder for folder in on_path if not folder.is_relative_to(root)]
+    yield from outside
+    yield Path(sys.base_prefix, "bin")
+    for name in _PROGRAMS:
+        if program := shutil.which(name, path=os.pathsep.join(map(str, outside))):
+            yield Path(program).resolve().parent
+    # The one exception: a virtual environment's interpreter, if it is a real Python installation.
+    for link in root.glob("*/bin/python"):
+        folder = link.resolve().parent
+        if folder.name == "bin" and any(folder.parent.glob("lib/python3*/os.py")):
+            yield folder

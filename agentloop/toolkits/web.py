@@ -1,0 +1,158 @@
+"""Search the web and read its pages."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import sys
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from subprocess import DEVNULL, PIPE
+from typing import Any
+from urllib.parse import urlencode, urlsplit
+
+from ..core.ledger import check_positive
+from ..errors import ConfigError
+from ..extras import needs_extra
+from ..tools import Tool, ToolError
+
+_PAGE_CHARACTERS = 20_000
+_CACHED_PAGES = 16
+_REMEMBERED_URLS = 10_000
+_RESULTS = 8
+
+
+class Web:
+    """`fetch_url` and `web_search`. Private addresses are refused, after redirects and DNS too.
+
+    Args:
+        only: The hosts that may be fetched, each with its subdomains. By default, any.
+        allow_private: Hosts that may have a private address.
+        searxng: The URL of a SearXNG instance to search with, in place of ddgs.
+        timeout: Seconds for one fetch or search.
+        max_bytes: The largest download, after decompression.
+    """
+
+    def __init__(
+        self,
+        *,
+        only: Sequence[str] | None = None,
+        allow_private: Sequence[str] = (),
+        searxng: str | None = None,
+        timeout: float = 30,
+        max_bytes: int = 10 * 2**20,
+    ) -> None:
+        from .fetch import Gate
+
+        check_positive("timeout", timeout or 0, whole=False)
+        check_positive("max_bytes", max_bytes or 0, whole=True)
+        if isinstance(only, str) or isinstance(allow_private, str):
+            raise ConfigError("only and allow_private are lists of hosts, such as ['python.org'].")
+        with needs_extra("web"):
+            for package in ("trafilatura", "pypdf"):
+                if not find_spec(package):
+                    import_module(package)
+        self._gate, self._searxng = Gate(only, allow_private, max_bytes), searxng
+        self._search_gate = Gate(
+            None, [urlsplit(searxng).hostname or ""] if searxng else [], max_bytes
+        )
+        self._timeout = timeout
+        self._pages: OrderedDict[str, str] = OrderedDict()
+        self.fetched: OrderedDict[str, None] = OrderedDict()
+        """The URLs that were really read, as asked for and after redirects. The last 10,000."""
+        functions: list[Any] = [self.fetch_url, self.web_search]
+        self._tools = [Tool(function, idempotent=True) for function in functions]
+
+    def __iter__(self) -> Iterator[Tool[..., Any]]:
+        return iter(self._tools)
+
+    async def fetch_url(self, url: str, offset: int = 0) -> str:
+        """Read the main text of a web page, a text file or a PDF.
+
+        Args:
+            url: An http or https address.
+            offset: The character to start from, to go on in a long page.
+        """
+        if offset <= 0 or (text := self._pages.get(url)) is None:
+            try:
+                async with asyncio.timeout(self._timeout):
+                    final_url, kind, charset, body = await self._gate.get(url)
+                    text = (
+                        f"Source: {final_url}\n\n{await _text_of(kind, charset, final_url, body)}"
+                    )
+            except TimeoutError:
+                raise ToolError(f"{url} took more than {self._timeout:g} seconds.") from None
+            _remember(self._pages, url, text, _CACHED_PAGES)
+            for address in (url, final_url):
+                _remember(self.fetched, address, None, _REMEMBERED_URLS)
+        start = max(offset, 0)
+        if (end := start + _PAGE_CHARACTERS) < len(text):
+            return f"{text[start:end]}\n[More follows. Go on with offset={end}.]"
+        return text[start:] or f"[The page has only {len(text):,} characters.]"
+
+    async def web_search(self, query: str) -> str:
+        """Search the web. Read a result with fetch_url before you rely on it.
+
+        Args:
+            query: What to search for.
+        """
+        try:
+            async with asyncio.timeout(self._timeout):
+                hits = await (self._ask_searxng(query) if self._searxng else _ask_ddgs(query))
+        except TimeoutError:
+            raise ToolError(f"the search took more than {self._timeout:g} seconds.") from None
+        usable = [hit for hit in hits if self._gate.is_listed(hit[1])][:_RESULTS]
+        lines = (f"{title}\n{url}\n{snippet[:400]}" for title, url, snippet in usable)
+        return "\n\n".join(lines) or "[No results.]"
+
+    async def _ask_searxng(self, query: str) -> list[tuple[str, str, str]]:
+        parameters = urlencode({"q": query, "format": "json"})
+        url = f"{(self._searxng or '').rstrip('/')}/search?{parameters}"
+        try:
+            results = json.loads((await self._search_gate.get(url))[3])["results"]
+            return [(r.get("title") or "", r["url"], r.get("content") or "") for r in results]
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise ToolError("SearXNG sent no JSON results. Enable its json format.") from None
+
+
+async def _ask_ddgs(query: str) -> list[tuple[str, str, str]]:
+    with needs_extra("web"):
+        from ddgs import DDGS
+    results = await asyncio.to_thread(lambda: DDGS().text(query, max_results=2 * _RESULTS))
+    return [(result["title"], result["href"], result["body"]) for result in results]
+
+
+async def _text_of(kind: str, charset: str, url: str, body: bytes) -> str:
+    if body.startswith(b"%PDF-"):
+        kind = "pdf"
+    elif "html" in kind:
+        kind = "html"
+    elif kind.startswith("text/") or kind.endswith(("json", "xml", "javascript")):
+        return body.decode(charset or "utf-8-sig", "replace").removeprefix("\ufeff")
+    else:
+        raise ToolError(f"{url} is {kind}. Only HTML, text and PDF can be read.")
+    # A process, because a thread that is stuck on a hostile document cannot be stopped.
+    command = [sys.executable, "-P", "-m", f"{__package__}.extract", kind, charset, url]
+    process = await asyncio.create_subprocess_exec(
+        *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
+    )
+    try:
+        text = (await process.communicate(body))[0].decode().strip()
+    finally:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+    if process.returncode or not text:
+        raise ToolError(
+            f"{url} has no readable text. It may be damaged, scanned or need JavaScript."
+        )
+    return text
+
+
+def _remember(recent: OrderedDict[str, Any], key: str, value: object, most: int) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > most:
+        recent.popitem(last=False)

@@ -1,0 +1,118 @@
+"""A run's entries, arranged for reading."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from ..core import facts
+from ..core.record import Record, path_to
+from ..core.state import State
+from ..exchange import Reply
+from ..messages import Recovery, ToolCall, Usage
+
+
+@dataclass
+class Attempt:
+    limit: int
+    at: float
+    is_summary: bool
+    before: list[Recovery]
+    """The recoveries that led to it."""
+    reply: Reply = field(default_factory=Reply)
+    seconds: float = 0
+
+
+@dataclass
+class Call:
+    call: ToolCall
+    result: str | None = None
+    is_error: bool = False
+    approval: str = ""
+    at: float | None = None
+    seconds: float | None = None
+    agent: Timeline | None = None
+
+
+@dataclass
+class Step:
+    attempts: list[Attempt] = field(default_factory=list)
+    text: str = ""
+    calls: dict[str, Call] = field(default_factory=dict)
+    accepted: bool = False
+
+
+@dataclass
+class Timeline:
+    state: State
+    steps: list[Step] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        return self.state.ended.status if self.state.ended else "unfinished"
+
+    @property
+    def last_recoveries(self) -> list[Recovery]:
+        """Those that no request followed."""
+        return self.state.recoveries[self.state.reported_recoveries :]
+
+
+def timeline(source: Record) -> Timeline:
+    record, agents = Record(source.run_id), dict[str, Timeline]()
+    calls: dict[str, Call] = {}
+    for entry in source.entries:
+        path, at, fact = entry
+        unreported = agents[path].last_recoveries if path in agents else []
+        record.add(entry)
+        state = record.states[path]
+        steps = agents.setdefault(path, Timeline(state)).steps
+        match fact:
+            case facts.Started() if path:
+                calls[path].agent = agents[path]
+            case facts.Requested():
+                if not steps or steps[-1].accepted:
+                    steps.append(Step())
+                is_summary = fact.summary_before is not None
+                steps[-1].attempts.append(Attempt(fact.max_tokens, at, is_summary, unreported))
+            case facts.Replied(reply):
+                attempt = steps[-1].attempts[-1]
+                attempt.reply, attempt.seconds = reply, at - attempt.at
+            case facts.Accepted():
+                step, message = steps[-1], state.steps[-1].message
+                step.accepted, step.text = True, message.content
+                step.calls = {call.id: Call(call) for call in message.tool_calls}
+                calls |= {path_to(path, call_id): call for call_id, call in step.calls.items()}
+            case facts.Held(call_id):
+                steps[-1].calls[call_id].approval = "awaits approval"
+            case facts.Decided(call_id, approved) if steps[-1].calls[call_id].approval:
+                steps[-1].calls[call_id].approval = "approved" if approved else "denied"
+            case facts.ToolStarted(call_id):
+                steps[-1].calls[call_id].at = at
+            case facts.ToolFinished(call_id, content, is_error):
+                call = steps[-1].calls[call_id]
+                call.result, call.is_error = content, is_error
+                call.seconds = None if call.at is None else at - call.at
+            case facts.Checked(objection):
+                for call in steps[-1].calls.values():
+                    if call.result is None:
+                        call.result, call.is_error = objection or "Accepted.", bool(objection)
+    return agents[""]
+
+
+def describe_recovery(cause: str, remedy: str, usage: Usage, wasted_tokens: int) -> str:
+    words = f"{cause} → {remedy}".replace("_", " ")
+    if not usage.total_tokens:
+        return words
+    cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    return f"{words} ({usage.total_tokens:,} tokens{cost}; {wasted_tokens:,} wasted)"
+
+
+def describe_usage(usage: Usage) -> str:
+    roughly, split = "~" * usage.totals_estimated, "~" * usage.estimated
+    words = f"{roughly}{usage.input_tokens:,} tokens in, {roughly}{usage.output_tokens:,} out"
+    words += f" ({split}{usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
+    return words + (f" · ${usage.cost:.4f}" if usage.cost else "")
+
+
+def counted(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"

@@ -1,0 +1,1 @@
+"""For maintainers: set-up, the demo, benchmarks and checks. Not in the wheel."""
