@@ -13,6 +13,7 @@ _MASK = "[This result was removed to save room. Call the tool again if you need 
 _SUMMARY_HEAD = "[My notes on earlier steps, which are no longer shown]\n"
 _SHORTEST_CLIP = 200
 _TEMPLATE_TOKENS = 48
+_LARGEST_TEMPLATE = 256
 _WORD = re.compile(r"\w{2,16}")
 
 
@@ -44,17 +45,19 @@ class Context:
             return weight + _TEMPLATE_TOKENS
         known = min(max(weight - self._uncounted_weight, 0), self._counted.weight)
         same = known == self._counted.weight and self._counted.plain and not self._reshaped
-        # What went may have been lighter in tokens than what stayed.
-        share = 1 if same else known / self._counted.weight * 1.15
-        margin = 0 if same else _TEMPLATE_TOKENS
-        return int(self._count * share + (weight - known) * self._density) + margin
+        tokens: float = self._count
+        if not same:
+            # The template's own tokens stay, and what went may have been the cheaper text.
+            fixed = min(self._count, _LARGEST_TEMPLATE)
+            tokens = fixed + (self._count - fixed) * known / self._counted.weight * 1.15 + 16
+        return int(tokens + (weight - known) * self._density)
 
     def doubt(self) -> int:
         """How far off the estimate could be: the size of what the server has not yet counted."""
-        return min(self._uncounted_weight, self.weight) + (0 if self._counted else 256)
+        return min(self._uncounted_weight, self.weight) + (32 if self._counted else _LARGEST_TEMPLATE)
 
     def calibrate(self, request: Requested, count: int) -> None:
-        density = count / (request.weight + 256)
+        density = count / (request.weight + _LARGEST_TEMPLATE)
         if self._counted and not self._reshaped and request.weight > self._counted.weight + 200:
             density = max(density, (count - self._count) / (request.weight - self._counted.weight))
         self._density = max(1.0, density * 1.1)

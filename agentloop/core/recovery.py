@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ _MOST_CLOSINGS = 2
 _MOST_ADAPTATIONS = 10
 _LONGEST_RETRY_AFTER = 300
 _LONGEST_JOINED_ANSWER = 65_536
+_ENDED = re.compile(r"[.!?。！？`})\]]\s*\Z")
 _DROPPED = (
     "The server counted only {count:,} prompt tokens, so it silently dropped part of the prompt. "
     "Raise its context size (Ollama: OLLAMA_CONTEXT_LENGTH or num_ctx; LM Studio: Context Length), "
@@ -49,6 +51,8 @@ def judge(now: Situation) -> Verdict:
         return _after_dropped_prompt(now, reply)
     if reply.restarted and (state.turn.text or reply.truncated or reply.hung_up):
         return _after_restart(now, reply)
+    if state.turn.text and not (reply.text or reply.tool_calls or _ENDED.search(state.turn.text)):
+        return _after_restart(now, reply)  # it took the half answer for a finished turn
     if reply.hung_up:
         return _close_thought(now, reply.hung_up)
     if reply.truncated:
@@ -145,8 +149,8 @@ def _is_bare(now: Situation) -> bool:
 def _after_restart(now: Situation, reply: Reply) -> Verdict:
     if now.state.turn.times("continuation_ignored") >= _MOST_REASKS:
         return _failed(now, "The server keeps starting over when asked to continue.")
-    detail = "The server started over when asked to continue."
-    if now.state.turn.hurried or reply.hung_up:
+    detail = "The server did not go on from where the reply was cut."
+    if (now.state.turn.hurried or reply.hung_up) and not now.state.turn.text:
         return recover(now, "continuation_ignored", "close_thought", detail)
     return recover(now, "continuation_ignored", "ask_again", detail, keep="nothing")
 

@@ -88,7 +88,7 @@ class State:
         self.answer: str | dict[str, Any] | None = None
         self.answer_checked = False
         self.objections: list[str] = []
-        self.stale_steps = 0
+        self.stale_steps = self.printed_calls = 0
         self.stop_reason: Cause | None = None
         self.ended: facts.Ended | None = None
         self._seen_steps: set[int] = set()
@@ -234,6 +234,7 @@ class State:
         assert reply
         text = _PADDING.sub("", text if fact.text is None else fact.text).rstrip()
         calls = tuple(self._with_unique_id(call) for call in fact.printed or reply.tool_calls)
+        self.printed_calls += len(fact.printed)
         thought = None
         if trace or reply.opaque or any(call.signature for call in calls):
             opaque = None if fact.printed else reply.opaque

@@ -88,7 +88,8 @@ class Splitter:
             return False
         line = self._position.line
         if self._has_text and not line.strip() and line.startswith(("    ", "\t")):
-            return False  # indented code
+            self.lone_tag_counts &= closing  # indented code, whose closing tag is code too
+            return False
         if closing:
             if not (self.lone_tag_counts and _ends_a_trace(line, following)):
                 return False

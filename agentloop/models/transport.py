@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ssl
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import aiohttp
@@ -13,58 +11,31 @@ import openai
 
 from ..per_loop import loop_scope
 from .endpoint import Endpoint
-from .frames import BadReply, parse
+from .frames import parse
+from .pooled_http import CONNECT_SECONDS, LARGEST_ERROR, PooledHttp, Refused, read_at_most
 
-_LARGEST_ERROR = 65_536
-_TIMEOUT = httpx2.Timeout(None, connect=20)  # silences are timed by the attempt
+__all__ = ["NETWORK_ERRORS", "Refused", "connect", "get", "never_connected", "post"]
+
+_TIMEOUT = httpx2.Timeout(None, connect=CONNECT_SECONDS)  # silences are timed by the attempt
 NETWORK_ERRORS = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
-
-
-class Refused(openai.OpenAIError):
-    def __init__(self, status: int, body: bytes, headers: Mapping[str, str]) -> None:
-        self.status, self.headers = status, headers
-        try:
-            self.body = parse(body)
-        except BadReply:
-            text = body.decode(errors="replace").strip()
-            self.body = "a web page" if text.startswith("<") else text or "no explanation"
-
-
-class _Http(openai.DefaultAioHttpClient):
-    async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
-        # No redirect is followed and no cookie kept: either could carry a secret elsewhere.
-        response: httpx2.Response = await self._transport_for_url(request.url).handle_async_request(
-            request
-        )
-        response.request = request
-        if response.status_code < 300:
-            return response
-        # The SDK would read an error's body whole, however large.
-        body = await read_at_most(response, _LARGEST_ERROR)
-        raise Refused(response.status_code, body, response.headers)
 
 
 class _Sdk(openai.AsyncOpenAI):
     """Sends only the headers that it was given, so OPENAI_* variables reach no one else."""
 
     own_headers: dict[str, Any]
+    own_url: str
 
     @property
     def default_headers(self) -> dict[str, Any]:
         return self.own_headers
 
 
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
 def connect(endpoint: Endpoint, headers: Mapping[str, str]) -> openai.AsyncOpenAI:
     """A client on this event loop's connection pool."""
     scope = loop_scope()
-    if (http := scope.values.get(_Http)) is None:
-        limits = httpx2.Limits(max_connections=0, keepalive_expiry=15)
-        http = scope.values[_Http] = _Http(verify=_tls(), limits=limits, timeout=_TIMEOUT)
+    if (http := scope.values.get(PooledHttp)) is None:
+        http = scope.values[PooledHttp] = PooledHttp()
         scope.cleanup.push_async_callback(http.aclose)
     sdk = _Sdk(
         base_url=endpoint.base_url,
@@ -73,6 +44,7 @@ def connect(endpoint: Endpoint, headers: Mapping[str, str]) -> openai.AsyncOpenA
         timeout=_TIMEOUT,
         http_client=http,
     )
+    sdk.own_url = endpoint.base_url
     sdk.own_headers = {"Content-Type": "application/json", "User-Agent": "agentloop", **headers}
     if endpoint.key_source == "OPENAI_API_KEY":
         billing = {"OpenAI-Organization": sdk.organization, "OpenAI-Project": sdk.project}
@@ -92,6 +64,8 @@ def options(sdk: openai.AsyncOpenAI, keep_alive: bool = True) -> openai.RequestO
 async def post(
     sdk: openai.AsyncOpenAI, path: str, body: bytes, keep_alive: bool
 ) -> httpx2.Response:
+    if isinstance(sdk, _Sdk):
+        path = f"{sdk.own_url}/{path}"  # which spares the SDK from joining the two
     try:
         return await sdk.post(
             path,
@@ -103,25 +77,13 @@ async def post(
     except openai.APIStatusError as error:  # from a user's own client
         response = error.response
         raise Refused(
-            error.status_code, response.content[:_LARGEST_ERROR], response.headers
+            error.status_code, response.content[:LARGEST_ERROR], response.headers
         ) from None
 
 
 async def get(sdk: openai.AsyncOpenAI, url: str, limit: int) -> Any:
     response: Any = await sdk.get(url, cast_to=httpx2.Response, stream=True, options=options(sdk))
     return parse(await read_at_most(response, limit))
-
-
-async def read_at_most(response: httpx2.Response, limit: int) -> bytes:
-    body = bytearray()
-    try:
-        async for data in response.aiter_bytes():
-            body += data
-            if len(body) > limit:
-                break
-    finally:
-        await response.aclose()
-    return bytes(body[:limit])
 
 
 def never_connected(error: BaseException | None) -> OSError | None:

@@ -21,6 +21,8 @@ from .spans import Operation, current_traceparent, tracer
 if TYPE_CHECKING:
     from ..models.endpoint import Endpoint
 
+_PARSER_FIX = "They were read from the text. Check the server's tool-call parser: agentloop doctor."
+
 
 @contextmanager
 def agent(
@@ -51,6 +53,8 @@ def _agent_ended(operation: Operation, context: RunContext, state: State) -> Non
         operation.fail(f"{state.ended.error}_error", state.ended.message)
     tokens, reason = state.usage.total_tokens, state.stop_reason
     _log("info", "run_ended", context, status=status, stop_reason=reason, total_tokens=tokens)
+    if state.printed_calls:
+        _log("warning", "tool_calls_printed", context, count=state.printed_calls, fix=_PARSER_FIX)
     if state.overshoot:
         _log("warning", "budget_overshot", context, **state.overshoot)
     if not operation.span:

@@ -1,0 +1,155 @@
+"""On a real llama-server, with a model so small that only the mechanics can be tested."""
+
+import asyncio
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+from kit import causes, cli, free_port, is_listening, need, provision, until
+
+from agentloop import Agent, AgentError, Budget, ConfigError, Model, ModelError
+
+QUESTION = "How many legs do two dogs have?"
+NO_TOOLS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+
+
+@pytest.fixture(scope="module")
+def gguf():
+    need(provision.program, "llama-server")
+    return need(provision.smol_model, "135M")
+
+
+@contextmanager
+def llama_server(gguf, *flags):
+    port = free_port()
+    command = ["llama-server", "-m", gguf, "--host", "127.0.0.1", "--port", str(port), "--offline"]
+    # The cap keeps a model that rambles from slowing the tests.
+    command += ["--no-webui", "--jinja", "-c", "2048", "-np", "1", "-n", "150", "--temp", "0", *flags]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        try:
+            url = f"http://127.0.0.1:{port}/v1"
+            until(lambda: is_listening(port) and is_serving(url))
+            yield SimpleNamespace(url=url)
+        finally:
+            process.kill()
+
+
+def is_serving(url):
+    try:
+        return asyncio.run(Model("m", base_url=url).list_models())
+    except ModelError:
+        return False
+
+
+@pytest.fixture(scope="module")
+def server(gguf):
+    with llama_server(gguf) as started:
+        yield started
+
+
+def llama(server, **options):
+    return Model("m", provider="llama.cpp", base_url=server.url, **options)
+
+
+def test_a_cut_trace_is_continued_not_restarted(server, stream):
+    uncut = Agent(llama(server, stream=stream)).run_sync(QUESTION)
+    cut = Agent(llama(server, stream=stream), budget=Budget(max_tokens=5)).run_sync(QUESTION)
+    assert causes(cut) == [("cut_in_reasoning", "continue")]
+    assert (cut.reasoning.strip(), cut.output) == (uncut.reasoning.strip(), uncut.output)
+    assert cut.usage.output_tokens <= uncut.usage.output_tokens + 1
+
+
+def test_a_trace_is_closed(server):
+    budget = Budget(max_tokens=4, reasoning_tokens=4)
+    result = Agent(llama(server), budget=budget).run_sync(QUESTION)
+    assert causes(result)[0] == ("allowance", "close_thought")
+    assert result.output and "think>" not in result.output
+    assert result.usage.reasoning_tokens < 10
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_tool_round_trip(server, weather, api, stream):
+    model = llama(server, api=api, stream=stream, extra_body={"parallel_tool_calls": False})
+    agent = Agent(model, tools=[weather], tool_choice=lambda state: "none" if state.step else "required")
+    result = agent.run_sync("What is the weather in Paris?")
+    assert result.output and result.reasoning and len(weather.asked) == 1
+
+
+def test_a_responses_reply_that_is_cut_but_called_completed(server):
+    result = Agent(llama(server, api="responses"), budget=Budget(max_tokens=5)).run_sync(QUESTION)
+    assert result.output and causes(result) == [("cut_in_reasoning", "raise_limit")]
+
+
+def test_an_overflow_is_explained(server):
+    with pytest.raises(ModelError, match=r"exceeds the available context size.*Shorten"):
+        Agent(Model("m", base_url=server.url)).run_sync("word " * 3000)
+
+
+def failures(server):
+    done = cli("doctor", "--provider", "llama.cpp", server=server)
+    return [line for line in done.stdout.splitlines() if line.startswith("FAIL")], done.returncode
+
+
+def test_doctor_tells_three_servers_apart(server, gguf):
+    assert failures(server) == ([], 0)
+    with llama_server(gguf, "--reasoning-format", "none") as parserless:
+        (failure,), code = failures(parserless)
+        assert "no reasoning parser" in failure and code == 1
+    with llama_server(gguf, "--chat-template", NO_TOOLS) as toolless:
+        (failure,), code = failures(toolless)
+        assert "template drops tools" in failure and code == 1
+
+
+@pytest.mark.parametrize("ending", [None, signal.SIGINT, signal.SIGKILL], ids=["exit", "ctrl-c", "killed"])
+def test_a_local_server_ends_with_its_parent(gguf, ending):
+    program = f"""
+import signal, sys
+from agentloop import Agent, Model
+signal.signal(signal.SIGINT, signal.default_int_handler)
+model = Model("local:{gguf}", temperature=0)
+assert Agent(model).run_sync("{QUESTION}").output
+print(model.endpoint.base_url.split(":")[2].split("/")[0], flush=True)
+sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", program], **pipes) as parent:
+        port = int(parent.stdout.readline())
+        assert is_listening(port)
+        if ending:
+            parent.send_signal(ending)
+            parent.wait()
+    until(lambda: not is_listening(port), 20)
+
+
+def test_a_local_model_that_cannot_start(gguf, tmp_path, monkeypatch):
+    (tmp_path / "text.gguf").write_text("hello")
+    (tmp_path / "cut.gguf").write_bytes(gguf.read_bytes()[:1000])
+    for name, cause in {"gone": "no file", "text": "not a GGUF", "cut": "did not start"}.items():
+        with pytest.raises(AgentError, match=cause):
+            Agent(f"local:{tmp_path / name}.gguf").run_sync("?")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ConfigError, match=r"brew install llama\.cpp"):
+        Agent("local").run_sync("?")
+
+
+def test_a_repository_is_fetched_from_a_hub(gguf, serve, tmp_path):
+    from wire import Handler, Raw
+
+    small = {"X-Repo-Commit": "a" * 40, "ETag": '"e"'}
+    tree = [{"type": "file", "path": name, "size": 1, "oid": "o"} for name in ("m-F16.gguf", "m-Q8_0.gguf")]
+    pages = {"/o/r/resolve/main/m-Q8_0.gguf": Raw(gguf.read_bytes(), headers=small)}
+    hub = serve([], pages=pages | {"/api/models/o/r/tree/main?recursive=true&expand=false": tree})
+
+    class WithHead(Handler):
+        def do_HEAD(self):
+            self.start(200, small | {"Content-Length": gguf.stat().st_size})
+
+    hub.RequestHandlerClass = WithHead
+    env = {"HF_ENDPOINT": hub.url.removesuffix("/v1"), "HF_HOME": str(tmp_path)}
+    for _ in range(2):
+        done = cli("run", QUESTION, "--model", "local:o/r", "--temperature", "0", env=env)
+        assert done.returncode == 0 and done.stdout, done.stderr
+        hub.pages = {}  # the second run needs no hub

@@ -1,0 +1,225 @@
+"""Seeded properties of the core and of the parsers. FUZZ_EXAMPLES sets how many cases run."""
+
+import json
+import random
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from kit import ROOT
+from thinker import prose
+from wire import history_fault
+
+from agentloop import Agent, AgentError, Budget, Message, Model, Reply, Request, ToolCall, Usage
+from agentloop.core.printed import find_printed, find_printed_at_end
+from agentloop.exchange import Fault
+from agentloop.models import chat, responses
+from agentloop.models.catalogue import read_catalogue
+from agentloop.models.encoder import Encoder, prepare
+from agentloop.models.frames import BadReply
+from agentloop.models.refusals import Refusal
+from agentloop.models.splitter import Splitter
+from agentloop.text import clip, printable
+from agentloop.toolkits import check_citations
+
+REQUEST = Request(messages=[Message("user", "?")], max_tokens=1000)
+RECORDINGS = sorted((ROOT / "tests/data/llama-server").iterdir())
+
+
+def pieces(data, cuts):
+    edges = sorted({0, len(data), *(cut % (len(data) + 1) for cut in cuts)})
+    return [data[start:end] for start, end in pairwise(edges)]
+
+
+def parsed(wire, chunks):
+    reader = wire.ApiReader(REQUEST, echoes_prefill=False, server_budget=False)
+    try:
+        for chunk in [*chunks, None]:
+            reader.feed(chunk)
+    except BadReply:
+        return "bad"
+    return replace(reader.reply(""), first_output=None, thinking=None), reader.complete
+
+
+def split(chunks):
+    splitter, parts = Splitter(), {"text": "", "reasoning": ""}
+    for kind, text in [d for chunk in chunks for d in splitter.feed(chunk)] + splitter.feed("", True):
+        if kind == "discard":
+            parts = {"text": "", "reasoning": parts["reasoning"] + parts["text"]}
+        else:
+            parts[kind] += text
+    return parts["reasoning"].strip(), parts["text"].strip()
+
+
+def texts(*fragments):
+    return st.lists(st.sampled_from(fragments), max_size=14).map("".join)
+
+
+cuts = st.lists(st.integers(0, 10**6), max_size=30)
+tagged = texts("<think>", "</think>", "<thinking>", "</thinking>", "`", "```", "\n", " ", "a", "B.", "<", "é", "and", "    ")
+keys = st.sampled_from(
+    ["choices", "delta", "message", "content", "reasoning", "reasoning_details", "tool_calls", "function", "name", "arguments", "id", "index", "usage", "error", "type", "item", "response", "output", "summary", "text", "finish_reason", "data", "models", "meta", "code", "status"]
+)
+words = st.sampled_from(
+    ["", "x", "{}", "stop", "thinking", "reasoning", "message", "function_call", "completed",
+     "response.completed", "response.output_item.done", "response.output_text.delta"]
+)  # fmt: skip
+documents = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 500) | words,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(keys, inner, max_size=4),
+    max_leaves=15,
+)
+
+
+@given(st.sampled_from(RECORDINGS), st.sampled_from([b"\n", b"\r\n", b"\r"]), st.booleans(), cuts)
+def test_a_recorded_reply_parses_the_same_however_its_bytes_are_split(file, newline, bom, cuts):
+    wire, data = responses if "responses" in file.name else chat, file.read_bytes()
+    saved = b"\xef\xbb\xbf" * bom + data.replace(b"\n", newline)
+    assert parsed(wire, pieces(saved, cuts)) == parsed(wire, [data]) != "bad"
+
+
+@given(tagged, cuts, cuts)
+def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_delta, by_byte):
+    chunks = [{"choices": [{"delta": {"content": piece}}]} for piece in pieces(text, by_delta)]
+    data = "".join(f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n" for chunk in chunks).encode()
+    assert split(pieces(text, by_delta)) == split([text])
+    assert parsed(chat, pieces(data, by_byte)) == parsed(chat, [data])
+
+
+@pytest.mark.parametrize(
+    ("text", "reasoning", "answer"),
+    [
+        ("a</think>B", "a", "B"),
+        ("One.\n<think>a</think>\nTwo.", "a", "One.\n\nTwo."),
+        ("<think>end with `</think>` then</think>B", "end with `</think>` then", "B"),
+        *(
+            (text, "", text)
+            for text in (
+                "It ends with </think> and goes on.",
+                "Use the <think> tag to reason.",
+                "It wraps them in <think> and </think> tags.",
+                "```xml\n<think>a</think>\n```",
+                "Example:\n\n    <think>a</think>",
+            )
+        ),
+    ],
+)
+def test_what_counts_as_thinking(text, reasoning, answer):
+    assert split(list(text)) == (reasoning, answer)
+
+
+@given(st.sampled_from(RECORDINGS), st.data())
+def test_a_mutated_reply_is_read_or_refused_but_never_crashes(file, data):
+    wire, raw = responses if "responses" in file.name else chat, file.read_text()
+    lines = [line[6:] for line in raw.splitlines() if line.startswith("data: {")] or [raw]
+    loaded = [json.loads(line) for line in lines]
+    node, key = loaded, data.draw(st.integers(-3, 2)) % len(loaded)
+    while isinstance(node[key], dict | list) and node[key] and data.draw(st.integers(0, 5)):
+        node = node[key]
+        key = data.draw(st.sampled_from(list(node if isinstance(node, dict) else range(len(node)))))
+    node[key] = data.draw(documents)
+    form = "data: {}\n\n" if file.suffix == ".sse" else "{}"
+    outcome = parsed(wire, [form.format(json.dumps(each)).encode() for each in loaded])
+    assert outcome == "bad" or isinstance(outcome[0].text + outcome[0].reasoning, str)
+
+
+@given(st.sampled_from([chat, responses]), st.lists(documents, max_size=3), st.binary(max_size=20))
+def test_any_stream_is_read_or_refused(wire, frames, noise):
+    outcome = parsed(wire, [*(f"data: {json.dumps(frame)}\n\n".encode() for frame in frames), noise])
+    assert outcome == "bad" or outcome[0].usage.output_tokens >= 0
+
+
+@given(documents, st.sampled_from([200, 400, 429]), st.text(max_size=12))
+def test_any_error_body_or_catalogue_can_be_read(document, status, retry_after):
+    refusal = Refusal.read(status, document, {"retry-after": retry_after})
+    assert refusal.status >= 400 and (refusal.retry_after or 0) >= 0
+    assert all(listing.name for listing in read_catalogue(document))
+
+
+@given(texts("<tool_call>", "</tool_call>", '{"name": "f", "arguments": {}}', "<function=f>", "</function>", "<parameter=a>", "</parameter>", "[", "]", "\n", "x ", "[TOOL_CALLS]"))
+def test_nothing_in_a_code_fence_is_a_call(text):
+    fenced = f"See:\n```\n{text}\n```"
+    assert find_printed(fenced, ["f"]) is None and find_printed_at_end(fenced) == ()
+    found = find_printed(text, ["f"])
+    assert all(call.malformed is None for call in (*(found.calls if found else ()), *find_printed_at_end(text)))
+
+
+@given(texts("[", "]", "(", ")", "<", ">", " ", "!", ".", "\n", "http://bad.test/x", "http://good.test/a ", "t"))
+def test_no_unfetched_link_survives(report):
+    assert "bad.test" not in check_citations(report, ["http://good.test/a"])[0]
+
+
+@given(st.text(), st.integers(0, 100))
+def test_clipped_and_printable_text(text, limit):
+    assert len(clip(text * 9, limit)) <= limit and not set(printable(text)) & set("\x1b\x9b\r\x07")
+
+
+class Chaos(Model):
+    """A simulated server that does anything to any request, and bills honestly."""
+
+    def __init__(self, pick):
+        window = pick.choice([None, 1500, 6000])
+        dialect = pick.choice([None, "llama.cpp"])
+        super().__init__("m", base_url="http://chaos.invalid", provider=dialect, context_window=window, price=(1, 3))
+        self.pick, self.encoder, self.billed = pick, Encoder(), []
+
+    async def get_ready(self, need_price=False):
+        pass
+
+    async def attempt(self, request, listener=None, encoder=None):
+        pick, sent = self.pick, prepare("chat", request, self.dialect, {})
+        body = self.encoder.encode("chat", "m", "", sent)
+        assert body == Encoder().encode("chat", "m", "", sent), "the cached encoding is stale"
+        assert history_fault(json.loads(body)["messages"]) is None and request.max_tokens > 0
+        assert len(self.billed) < 1500, "the run does not end"
+        prompt, cut = len(body) // 4, pick.random() < 0.3
+        reply = Reply(reasoning=pick.choice(["", prose(pick.choice([5, 300]), pick.random())]), truncated=cut)
+        kind = pick.choice(["call", "call", "call", "text", "nothing", "fault", "hang"])
+        if kind == "call":
+            made = {"size": pick.choice([1, 200, 4000]), "sound": not cut}
+            reply.tool_calls = tuple(ToolCall(pick.choice(["", "a"]), pick.choice(["work"] * 4 + ["gone"]), made) for _ in range(pick.randint(1, 3)))
+        elif kind == "text":
+            reply.text = "half " if cut else "whole."
+        elif kind == "fault":
+            reply.text, reply.fault = "broken ", Fault(pick.choice(["transient", "overflow", "adapted", "bad_call"]), "fault", 0)
+        elif kind == "hang":
+            reply.hung_up = pick.choice(["repetition", "allowance"])
+        output = request.max_tokens if cut else pick.randrange(min(request.max_tokens, 400))
+        self.billed.append((prompt, request.max_tokens, output))
+        reply.usage = self.priced(Usage(prompt, output, pick.randint(0, output)))
+        return reply
+
+
+@given(st.integers())
+def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
+    pick, ran = random.Random(seed), []
+
+    async def work(size: int, sound: bool) -> str:
+        ran.append(sound)
+        return prose(size, len(ran) % 3)
+
+    chaos, total = Chaos(pick), pick.choice([None, 600, 5000, 50_000])
+    budget = Budget(
+        total_tokens=total,
+        cost=pick.choice([None, 0.004, 0.1]),
+        max_tokens=pick.choice([None, 16]),
+        ceiling=pick.choice([None, 16, 500]),
+        reasoning_tokens=pick.choice([50, 2000]),
+        steps=pick.choice([1, 4, 30]),
+    )
+    try:
+        result = Agent(chaos, tools=[work], budget=budget, tool_choice=pick.choice(["auto", "required", "work"])).run_sync("Go")
+    except AgentError as error:
+        assert error.__cause__ is None, error.__cause__
+        result = error.result
+    spent = 0
+    for prompt, limit, output in chaos.billed:
+        assert spent + prompt + limit <= (total or 10**9)
+        spent += prompt + output
+    assert result.usage.total_tokens == spent and not result.overshoot and all(ran)
+    assert len(result.steps) <= budget.steps
+    assert result.output is None or (result.output.endswith("whole.") and "broken" not in result.output)
+    sent = prepare("chat", Request(messages=result.messages, max_tokens=1), chaos.dialect, {})
+    assert history_fault(json.loads(Encoder().encode("chat", "m", "", sent))["messages"]) is None

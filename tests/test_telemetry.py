@@ -1,0 +1,164 @@
+"""Export, metrics, logs and the context of spans."""
+
+import asyncio
+import json
+import threading
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import scenario
+import structlog
+from kit import ANSWER, TRACE, free_port, model, python
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from test_budget import lookup
+from test_traces import dump, private_run
+from wire import refuse, say
+
+import agentloop
+from agentloop import Agent, AgentError, Hooks, SQLiteJournal
+from agentloop.testing import ScriptedModel, call
+
+CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+@pytest.fixture
+def collector():
+    received = {"/v1/traces": b"", "/v1/metrics": b""}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            received[self.path] += self.rfile.read(int(self.headers["Content-Length"]))
+            self.send_response(200)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}", received
+        server.shutdown()
+
+
+def traced_program(serve, endpoint, setup="instrument(); instrument()", **env):
+    server = serve([say("", "length", reasoning=TRACE), say(ANSWER)])
+    program = f"""
+from agentloop import *
+{setup}
+print(Agent(Model("m", base_url="{server.url}"), budget=Budget(max_tokens=50)).run_sync("?", user_id="u").output)
+"""
+    return python("-c", program, env={"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, **env})
+
+
+def test_otlp_carries_spans_and_metrics_and_is_flushed_at_exit(serve, collector):
+    endpoint, received = collector
+    assert traced_program(serve, endpoint).stderr == ""
+    traces = ExportTraceServiceRequest.FromString(received["/v1/traces"])
+    sent = [span for r in traces.resource_spans for scope in r.scope_spans for span in scope.spans]
+    assert [span.name for span in sent] == ["reasoning", "chat m", "chat m", "invoke_agent agent"]
+    assert TRACE in str(sent[0]) and "cut_in_reasoning" in str(sent[2].events) and "user.id" in str(sent[3])
+    metrics = ExportMetricsServiceRequest.FromString(received["/v1/metrics"]).resource_metrics[0]
+    by_name = {metric.name: metric for metric in metrics.scope_metrics[0].metrics}
+    assert by_name["agentloop.recoveries"].sum.data_points[0].as_int == 1
+    assert by_name["agentloop.tokens.wasted"].sum.data_points[0].as_int > 50
+    assert {"gen_ai.client.token.usage", "gen_ai.client.operation.duration"} <= by_name.keys()
+
+
+def test_a_dead_collector_fails_nothing(serve):
+    done = traced_program(serve, f"http://127.0.0.1:{free_port()}")
+    assert (done.returncode, done.stdout) == (0, ANSWER + "\n")
+
+
+@pytest.mark.parametrize(("env", "captured"), [({}, False), ({CAPTURE: "SPAN_ONLY"}, True)])
+def test_without_instrument_only_the_variable_turns_text_on(serve, env, captured):
+    setup = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+trace.set_tracer_provider(provider := TracerProvider())
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))
+"""
+    printed = traced_program(serve, "", setup, **env).stdout
+    assert "invoke_agent" in printed and (TRACE in printed) == captured
+
+
+def test_no_content_overrides_the_call(serve, spans, monkeypatch):
+    monkeypatch.setenv(CAPTURE, "NO_CONTENT")
+    agentloop.instrument()
+    private_run(serve)
+    assert spans() and "PRIVATE" not in dump(spans())
+
+
+@pytest.mark.parametrize("redact", [lambda text: text.replace("PRIVATE", "x"), lambda text: 1 / 0])
+def test_redact_covers_every_text_and_fails_closed(serve, spans, redact):
+    agentloop.instrument(redact=redact)
+    private_run(serve)
+    assert "gen_ai.tool.call.result" in dump(spans()) and "PRIVATE" not in dump(spans())
+
+
+def test_errors_carry_no_text_with_capture_off_and_never_a_key(serve, spans):
+    class Failing(Hooks):
+        def before_request(self, context, request):
+            raise RuntimeError("PRIVATE")
+
+    for capture, hooks in (("none", []), ("none", [Failing()]), ("all", [])):
+        agentloop.instrument(capture)
+        with pytest.raises(AgentError):
+            Agent(model(serve([refuse(400, "PRIVATE test-key")])), hooks=hooks).run_sync("My key is test-key")
+        assert ("PRIVATE" in dump(spans())) == (capture == "all") and "test-key" not in dump(spans())
+
+
+def test_sub_agents_nest_and_a_resumed_run_stays_in_its_trace(serve, spans, tmp_path):
+    agent = scenario.build(serve(scenario.script).url, [], journal=SQLiteJournal(tmp_path / "j"))
+    agent.resume_sync(agent.run_sync("Go").run_id, approve=["c/p"])
+    names = {span.context.span_id: span.name for span in spans()}
+    assert len({span.context.trace_id for span in spans()}) == 1
+    assert {names[span.parent.span_id] for span in spans("invoke_agent clerk")} == {"execute_tool clerk"}
+    assert names[spans("execute_tool pay")[0].parent.span_id] == "invoke_agent clerk"
+
+
+def test_an_abandoned_stream_ends_its_spans_with_the_thinking_so_far(serve, spans):
+    agentloop.instrument()
+    server = serve([replace(say(ANSWER, reasoning=TRACE * 9), pace=0.01)])
+
+    async def peek():
+        async with Agent(model(server)).stream("?") as run:
+            await anext(run)
+
+    asyncio.run(peek())
+    thought, chat, _ = spans()
+    assert chat.start_time < thought.start_time <= thought.end_time <= chat.end_time
+    assert TRACE[:5] in thought.attributes["output.value"]
+
+
+def test_a_trace_grows_in_step_with_the_run(spans, exporter):
+    def size(steps):
+        exporter.clear()
+        script = ScriptedModel(*(call("lookup", topic=f"t{n}") for n in range(steps)), "ok")
+        Agent(script, tools=[lookup]).run_sync("Go")
+        return len(dump(spans()))
+
+    agentloop.instrument()
+    assert size(80) < 4.1 * size(20)
+
+
+def test_json_stays_valid_under_the_sdks_length_limit(serve, spans, monkeypatch):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "500")
+    agentloop.instrument()
+    Agent(model(serve([say("word " * 999)]))).run_sync("?")
+    text = spans("chat")[0].attributes["gen_ai.output.messages"]
+    assert len(text) <= 500 and json.loads(text)[0]["finish_reason"] == "stop"
+
+
+@pytest.mark.parametrize("capture", ["none", "reasoning"])
+def test_logs_join_the_applications_structlog(serve, spans, capture):
+    agentloop.instrument(capture)
+    try:
+        with structlog.testing.capture_logs() as logged:
+            private_run(serve)
+    finally:
+        structlog.reset_defaults()
+    assert all({"run_id", "trace_id", "span_id"} <= event.keys() for event in logged)
+    assert {"run_started", "model_replied", "tool_finished", "run_ended"} <= {e["event"] for e in logged}
+    assert str(logged).count("PRIVATE") == (capture == "reasoning")
