@@ -129,6 +129,8 @@ class Reply:
     hung_up: Literal["repetition", "allowance", "seconds"] | None = None
     restarted: bool = False
     """The server was given a prefill and began afresh all the same."""
+    recanted: bool = False
+    """A late closing tag showed that the prefill's text was thinking too."""
     fault: Fault | None = None
     id: str = ""
     model: str = ""

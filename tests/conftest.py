@@ -16,7 +16,11 @@ import agentloop
 from agentloop import Agent
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck),
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
     max_examples=int(os.environ.get("FUZZ_EXAMPLES", 300)),
 )
 settings.load_profile("seeded")
@@ -34,7 +38,9 @@ def own_environment(monkeypatch, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def deadline():
     """Fail a test that hangs, so that the others still run."""
-    previous = signal.signal(signal.SIGALRM, lambda *_: pytest.fail("still running after 280 seconds"))
+    previous = signal.signal(
+        signal.SIGALRM, lambda *_: pytest.fail("still running after 280 seconds")
+    )
     signal.alarm(280)
     yield
     signal.alarm(0)
@@ -119,5 +125,3 @@ def repository(root):
     (root / ".git" / "hooks").mkdir(parents=True)
     (root / ".env").write_text("TOKEN=NOT-YOURS")
     return root
-
-

@@ -39,7 +39,11 @@ def story(events):
     told = []
     for data in (event.to_dict() for event in events):
         data.pop("run_id", None)
-        if "text" in data and told and (told[-1]["type"], told[-1]["path"]) == (data["type"], data["path"]):
+        if (
+            "text" in data
+            and told
+            and (told[-1]["type"], told[-1]["path"]) == (data["type"], data["path"])
+        ):
             told[-1]["text"] += data["text"]
         else:
             told.append(data)

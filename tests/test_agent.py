@@ -41,14 +41,18 @@ def test_every_way_to_name_a_tool(weather):
 
 def test_a_function_chooses_before_each_step(serve, weather):
     server = serve(round_trip)
-    agent = Agent(model(server), tools=[weather], tool_choice=lambda s: "none" if s.step else weather)
+    agent = Agent(
+        model(server), tools=[weather], tool_choice=lambda s: "none" if s.step else weather
+    )
     assert agent.run_sync("?").output == ANSWER
     assert [offered(body) for body in server.requests] == [["get_weather"], []]
 
 
 def test_only_the_named_tool_runs(serve, weather):
     other = tool(lambda: pytest.fail("it ran"), name="other")
-    server = serve([use(call("other")), use(call("other"), call("get_weather", PARIS)), say(ANSWER)])
+    server = serve(
+        [use(call("other")), use(call("other"), call("get_weather", PARIS)), say(ANSWER)]
+    )
     Agent(model(server), tools=[weather, other], tool_choice="get_weather").run_sync("?")
     assert offered(server.requests[1]) == ["get_weather"] and weather.asked == ["Paris"]
 
@@ -61,7 +65,11 @@ def test_a_choice_that_is_never_obeyed_is_an_error(serve, weather):
 @pytest.mark.parametrize(
     ("kind", "reply", "expected"),
     [
-        (Forecast, '```json\n{"city": "Oslo", "celsius": 3}\n```', Forecast(city="Oslo", celsius=3)),
+        (
+            Forecast,
+            '```json\n{"city": "Oslo", "celsius": 3}\n```',
+            Forecast(city="Oslo", celsius=3),
+        ),
         (list[int], scripted_call("final_result", value=[1, 2]), [1, 2]),
         (list[int], "[1, 2]", [1, 2]),
         (bool, scripted_call("final_result", value=False), False),
@@ -118,7 +126,10 @@ def test_foreign_history_is_made_sound(serve):
     ]
     server = serve([say(ANSWER)])
     Agent(model(server), instructions="Be brief.").run_sync("?", history=history)
-    assert server.requests[0]["messages"][0] == {"role": "system", "content": "Be brief.\n\nBe kind."}
+    assert server.requests[0]["messages"][0] == {
+        "role": "system",
+        "content": "Be brief.\n\nBe kind.",
+    }
     assert results(server.requests[0]) == ["one", "Error: no result was recorded for this call."]
 
 

@@ -18,11 +18,26 @@ WEATHER = ("--tools", ROOT / "examples/weather_tools.py")
 
 
 def test_piped_output_is_only_the_answer(serve, tmp_path):
-    (tmp_path / "t.py").write_bytes(b"\xef\xbb\xbfprint('noise')\r\ndef shout():\r\n    print('noise')\r\n    return '\\x1b[2J'\r\n")
+    (tmp_path / "t.py").write_bytes(
+        b"\xef\xbb\xbfprint('noise')\r\ndef shout():\r\n    print('noise')\r\n    return '\\x1b[2J'\r\n"
+    )
     server = serve([say("", "length", reasoning=TRACE), use(call("shout")), say(ANSWER)])
-    done = cli("run", "-", "-t", tmp_path / "t.py", "--max-tokens", "9", "--effort", "low", server=server, input="Hi")
+    done = cli(
+        "run",
+        "-",
+        "-t",
+        tmp_path / "t.py",
+        "--max-tokens",
+        "9",
+        "--effort",
+        "low",
+        server=server,
+        input="Hi",
+    )
     assert (done.returncode, done.stdout) == (0, ANSWER + "\n")
-    assert all(part in done.stderr for part in (TRACE, "raise limit", "→ shout()", "\\x1b[2J", "2 steps"))
+    assert all(
+        part in done.stderr for part in (TRACE, "raise limit", "→ shout()", "\\x1b[2J", "2 steps")
+    )
     assert (limit(server.requests[0]), server.requests[0]["reasoning_effort"]) == (9, "low")
 
 
@@ -53,7 +68,9 @@ def test_errors_are_one_line_with_a_code(serve, tmp_path, arguments, code, cause
 
 
 def test_pause_list_resume_continue_and_show(serve, tmp_path):
-    tools = "from agentloop import tool\n@tool(requires_approval=True)\ndef pay():\n    return 'paid'\n"
+    tools = (
+        "from agentloop import tool\n@tool(requires_approval=True)\ndef pay():\n    return 'paid'\n"
+    )
     (tmp_path / "t.py").write_text(tools)
     server = serve([use(call("pay", id="p"), reasoning=TRACE), say(ANSWER)])
     paused = cli("run", "Pay", "-t", "t.py", server=server, cwd=tmp_path)
@@ -98,9 +115,18 @@ def test_code_unattended_changes_nothing_unless_told_to(serve, project):
 @contextmanager
 def terminal(*arguments, cwd):
     ours, theirs = pty.openpty()
-    program = "import signal; signal.signal(2, signal.default_int_handler); import agentloop.__main__"
+    program = (
+        "import signal; signal.signal(2, signal.default_int_handler); import agentloop.__main__"
+    )
     env = os.environ | {"TERM": "xterm"}
-    process = subprocess.Popen([sys.executable, "-c", program, *arguments], stdin=theirs, stdout=theirs, stderr=theirs, cwd=cwd, env=env)
+    process = subprocess.Popen(
+        [sys.executable, "-c", program, *arguments],
+        stdin=theirs,
+        stdout=theirs,
+        stderr=theirs,
+        cwd=cwd,
+        env=env,
+    )
 
     def expect(text, then=""):
         seen = b""

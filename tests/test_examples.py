@@ -43,14 +43,20 @@ def example(name, server, *arguments):
 
 
 def test_budget(serve):
-    server = serve(lambda body: say("", "length", reasoning=TRACE) if limit(body) < 99 else round_trip(body))
-    assert re.fullmatch(f"cut_in_reasoning -> raise_limit: .*\ncompleted {ANSWER}\n", example("budget.py", server))
+    server = serve(
+        lambda body: say("", "length", reasoning=TRACE) if limit(body) < 99 else round_trip(body)
+    )
+    assert re.fullmatch(
+        f"cut_in_reasoning -> raise_limit: .*\ncompleted {ANSWER}\n", example("budget.py", server)
+    )
 
 
 def test_batch(serve):
     server = serve(round_trip)
     printed = example("batch.py", server)
-    assert printed.count(f"(completed): {ANSWER}") == 6 and f"{server.spent():,} of 60,000" in printed
+    assert (
+        printed.count(f"(completed): {ANSWER}") == 6 and f"{server.spent():,} of 60,000" in printed
+    )
 
 
 def test_the_coding_agent_takes_a_repository_from_failing_to_passing(serve, tmp_path):
@@ -84,17 +90,23 @@ def test_research_cites_what_it_read_and_drops_what_it_invented(serve, how):
     if how == "example":
         report = example("research_agent.py", serve(script), "Tides?", "127.0.0.1")
     else:
-        report = cli("research", "Tides?", "--allow-private", "127.0.0.1", server=serve(script)).stdout
+        report = cli(
+            "research", "Tides?", "--allow-private", "127.0.0.1", server=serve(script)
+        ).stdout
     assert f"[Tides]({real})" in report and invented not in report and "never fetched" in report
 
 
 def test_web_service(serve):
     port, env = free_port(), environment(serve(round_trip))
-    with subprocess.Popen([sys.executable, ROOT / "examples/web_service.py", str(port)], env=env) as service:
+    with subprocess.Popen(
+        [sys.executable, ROOT / "examples/web_service.py", str(port)], env=env
+    ) as service:
         try:
             until(lambda: is_listening(port))
             headers = {"Content-Type": "application/json"}
-            request = urllib.request.Request(f"http://127.0.0.1:{port}/ask", b'{"prompt": "?"}', headers)
+            request = urllib.request.Request(
+                f"http://127.0.0.1:{port}/ask", b'{"prompt": "?"}', headers
+            )
             with urllib.request.urlopen(request) as response:
                 events = [json.loads(line[6:]) for line in response if line.strip()]
         finally:
@@ -104,16 +116,29 @@ def test_web_service(serve):
 
 def obliging(body):
     """Calls the first tool once, with arguments that fit its schema, and then answers."""
-    samples = {"string": "Paris", "integer": 500, "number": 18}
+    samples = {"string": "Paris", "integer": 50, "number": 18}
     tools = {tool["function"]["name"]: tool["function"] for tool in body.get("tools", ())}
-    name = "final_result" if "final_result" in tools else None if results(body) else next(iter(tools), None)
+    name = (
+        "final_result"
+        if "final_result" in tools
+        else None
+        if results(body)
+        else next(iter(tools), None)
+    )
     if not name:
         return say(ANSWER, reasoning=TRACE)
     schema = tools[name]["parameters"]
-    return use(call(name, {key: samples[schema["properties"][key]["type"]] for key in schema.get("required", ())}))
+    return use(
+        call(
+            name,
+            {key: samples[schema["properties"][key]["type"]] for key in schema.get("required", ())},
+        )
+    )
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda p: p.name
+)
 def test_the_snippets_run(page, serve, monkeypatch, tmp_path):
     url = serve(obliging).url
 
@@ -122,15 +147,21 @@ def test_the_snippets_run(page, serve, monkeypatch, tmp_path):
 
     monkeypatch.setattr(local, "serve", serve_local)
     for name, row in providers.PROVIDERS.items():
-        monkeypatch.setitem(providers.PROVIDERS, name, replace(row, base_url=url, needs_key=False, api="chat"))
+        monkeypatch.setitem(
+            providers.PROVIDERS, name, replace(row, base_url=url, needs_key=False, api="chat")
+        )
     monkeypatch.chdir(tmp_path)
     (tmp_path / "server.py").write_text((ROOT / "tests/mcp_server.py").read_text())
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin", prepend=":")
     names = {"__name__": "snippets"}
 
     async def run_all():
-        for snippet in re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
-            if pending := eval(compile(snippet, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names):
+        for snippet in re.findall(
+            r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE
+        ):
+            if pending := eval(
+                compile(snippet, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names
+            ):
                 await pending
 
     try:

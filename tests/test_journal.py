@@ -42,7 +42,9 @@ def sql(journal, statement):
 
 def replayed(journal, run_id):
     record = Record(run_id)
-    return scenario.story(e for entry in journal.record(run_id).entries for e in record.replay(entry))
+    return scenario.story(
+        e for entry in journal.record(run_id).entries for e in record.replay(entry)
+    )
 
 
 def test_plain_streamed_and_resumed_runs_tell_one_story(serve, journal):
@@ -54,7 +56,9 @@ def test_plain_streamed_and_resumed_runs_tell_one_story(serve, journal):
     resumed = fresh.resume_sync(paused.run_id, approve=["c/p"])
     assert replayed(journal, paused.run_id) == expected
     assert (resumed.messages, resumed.usage) == (result.messages, result.usage)
-    assert {"retry", "approval", "tool_result", "reasoning"} <= {event["type"] for event in expected}
+    assert {"retry", "approval", "tool_result", "reasoning"} <= {
+        event["type"] for event in expected
+    }
 
 
 class Crash(BaseException):
@@ -88,9 +92,13 @@ def test_a_crash_after_any_event_loses_and_repeats_nothing(serve, tmp_path):
         except Crash:
             pass
         kinds = [type(entry.fact).__name__ for entry in dying.record("r").entries]
-        result = finish(scenario.build(server.url, effects, journal=SQLiteJournal(dying.path)), start=False)
+        result = finish(
+            scenario.build(server.url, effects, journal=SQLiteJournal(dying.path)), start=False
+        )
         assert result.output == ANSWER and len(effects) == len(set(effects))
-        assert len(server.requests) == 6 + (kinds[-1] == "Requested"), "only a lost reply is asked for again"
+        assert len(server.requests) == 6 + (kinds[-1] == "Requested"), (
+            "only a lost reply is asked for again"
+        )
         told = [text for body in server.requests for text in results(body)]
         assert sorted(effects) == ["a", "b", "pay"] or any("unknown" in text for text in told)
     assert survived > 30
@@ -151,7 +159,9 @@ def test_approval_without_a_journal_keeps_order_and_reasons():
 
 def test_an_approver_decides_at_once():
     paid = []
-    result = paying(paid, 20, 30, approver=lambda c: c.arguments["euros"] == 20 or "No.").run_sync("?")
+    result = paying(paid, 20, 30, approver=lambda c: c.arguments["euros"] == 20 or "No.").run_sync(
+        "?"
+    )
     assert (result.status, paid) == ("completed", [20])
 
 
@@ -181,7 +191,9 @@ for _ in range(20):
     Agent(ScriptedModel("ok"), journal=SQLiteJournal("{journal.path}")).run_sync("?")
 """
     with ThreadPoolExecutor(4) as threads:
-        assert [each.stderr for each in threads.map(lambda _: python("-c", program), range(4))] == [""] * 4
+        assert [each.stderr for each in threads.map(lambda _: python("-c", program), range(4))] == [
+            ""
+        ] * 4
     assert [run.status for run in journal.runs()] == ["completed"] * 80
 
 
@@ -197,7 +209,9 @@ def test_hooks_guard_sub_agents_too(serve):
             return result.upper()
 
     seen, effects = set(), []
-    agent = scenario.build(serve(scenario.script).url, effects, hooks=[Guard()], approver=lambda _: True)
+    agent = scenario.build(
+        serve(scenario.script).url, effects, hooks=[Guard()], approver=lambda _: True
+    )
     told = [m.content for m in agent.run_sync("Go").messages if m.role == "tool"]
     assert (seen, effects, told[0], told[2]) == ({"agent", "clerk"}, ["a", "pay"], "NOTED", "PAID.")
     assert "Not b." in told[1]
@@ -223,14 +237,20 @@ def test_resuming_is_no_way_around_a_hook(serve, weather, journal):
 
 def test_list_read_delete_and_prune(journal):
     for run_id in "ab":
-        Agent(ScriptedModel("ok"), journal=journal).run_sync("Hi", run_id=run_id, deps="DEPS-SECRET")
+        Agent(ScriptedModel("ok"), journal=journal).run_sync(
+            "Hi", run_id=run_id, deps="DEPS-SECRET"
+        )
     paying([], 20, journal=journal).run_sync("?", run_id="c")
     with pytest.raises(ConfigError, match="is taken"):
         Agent(ScriptedModel("ok"), journal=journal).run_sync("Hi", run_id="a")
     files = [path for path in journal.path.parent.iterdir() if path.is_file()]
     assert {path.stat().st_mode & 0o777 for path in files} == {0o600}
     assert not any(b"DEPS-SECRET" in path.read_bytes() for path in files)
-    assert journal.read("a").output == "ok" and [run.run_id for run in journal.runs()] == ["c", "b", "a"]
+    assert journal.read("a").output == "ok" and [run.run_id for run in journal.runs()] == [
+        "c",
+        "b",
+        "a",
+    ]
     journal.delete("a")
     assert (journal.prune(timedelta(days=1)), journal.prune(timedelta())) == (0, 1)
     assert [(run.run_id, run.status) for run in journal.runs()] == [("c", "paused")]
@@ -239,7 +259,9 @@ def test_list_read_delete_and_prune(journal):
 def test_the_journal_grows_in_step_with_the_run(tmp_path):
     def size(steps):
         journal = SQLiteJournal(tmp_path / f"{steps}.db")
-        script = ScriptedModel(*(scripted_call("lookup", topic=f"t{n}") for n in range(steps)), "ok")
+        script = ScriptedModel(
+            *(scripted_call("lookup", topic=f"t{n}") for n in range(steps)), "ok"
+        )
         Agent(script, tools=[lookup], journal=journal).run_sync("Go")
         return sql(journal, "SELECT sum(length(data)) FROM events")[0][0]
 
@@ -272,6 +294,10 @@ def test_a_version_1_file_opens_whole_and_resumes(serve, tmp_path):
     journal, effects = SQLiteJournal(shutil.copy(ROOT / "tests/data/journal-v1.db", tmp_path)), []
     old = journal.read("completed")
     assert (old.output, old.reasoning, len(old.messages)) == (ANSWER, f"{TRACE}\n\n{TRACE}", 7)
-    assert [r.remedy for r in journal.read("compacted").recoveries] == ["compact", "compact", "ask_again"]
+    assert [r.remedy for r in journal.read("compacted").recoveries] == [
+        "compact",
+        "compact",
+        "ask_again",
+    ]
     agent = scenario.build(serve(scenario.script).url, effects, journal=journal)
     assert agent.resume_sync("paused", approve=["c/p"]).output == ANSWER and effects == ["pay"]

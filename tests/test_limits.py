@@ -3,7 +3,7 @@
 import asyncio
 import json
 from dataclasses import replace
-from itertools import count
+from itertools import count, pairwise
 
 import pytest
 from kit import ANSWER, TRACE, causes, model, watch
@@ -22,7 +22,9 @@ def prefill(body):
 
 def test_a_run_overrides_its_budget_field_by_field(serve):
     server = serve(researcher())
-    agent = Agent(model(server), tools=[lookup], budget=Budget(steps=2, max_tokens=50, on_limit="return"))
+    agent = Agent(
+        model(server), tools=[lookup], budget=Budget(steps=2, max_tokens=50, on_limit="return")
+    )
     assert len(agent.run_sync("Go", budget=Budget(steps=3)).steps) == 3
     assert {limit(body) for body in server.requests} == {50}
     with pytest.raises(BudgetExhausted):
@@ -36,7 +38,13 @@ def test_an_agent_with_no_tools_gives_nothing_up_to_a_limit(serve):
 
 @pytest.mark.parametrize("provider", ["vllm", "sglang"])
 def test_a_trace_is_continued_in_tags(serve, provider):
-    server = serve([say("", "length", reasoning="One, "), say("", "length", reasoning="two, "), say(ANSWER, reasoning="three.")])
+    server = serve(
+        [
+            say("", "length", reasoning="One, "),
+            say("", "length", reasoning="two, "),
+            say(ANSWER, reasoning="three."),
+        ]
+    )
     result = Agent(model(server, provider=provider), budget=TIGHT).run_sync("?")
     assert prefill(server.requests[2])["content"] == "<think>\nOne, two, "
     assert server.requests[2]["continue_final_message"] is True
@@ -50,7 +58,9 @@ def test_an_answer_is_joined_exactly(serve, stream):
         finish = "stop" if said + new == ANSWER else "length"
         return say(new if body.get("stream") else said + new, finish)
 
-    _, shown, result = watch(Agent(model(serve(parts), provider="llama.cpp", stream=stream), budget=TIGHT))
+    _, shown, result = watch(
+        Agent(model(serve(parts), provider="llama.cpp", stream=stream), budget=TIGHT)
+    )
     assert (result.output, shown) == (ANSWER, ANSWER)
 
 
@@ -64,7 +74,10 @@ def test_a_continuation_that_fails_is_not_tried_again(serve, how, stream):
         return thinker(body)
 
     server = serve(script)
-    agent = Agent(model(server, provider="llama.cpp", stream=stream), budget=Budget(max_tokens=500, ceiling=1000))
+    agent = Agent(
+        model(server, provider="llama.cpp", stream=stream),
+        budget=Budget(max_tokens=500, ceiling=1000),
+    )
     assert agent.run_sync("q").output == thinker.early_answer
     server.requests.clear()
     assert agent.run_sync("q").output == thinker.early_answer
@@ -93,7 +106,9 @@ def test_a_closed_thought_is_quoted_in_the_models_own_voice(serve):
     server = serve([say("", "length", reasoning=TRACE), say(ANSWER)])
     result = Agent(model(server), budget=TIGHT).run_sync("?")
     assert thinking_lowered(server.requests[1]) and len(result.messages) == 2
-    assert [m["role"] for m in server.requests[1]["messages"] if TRACE in m["content"]] == ["assistant"]
+    assert [m["role"] for m in server.requests[1]["messages"] if TRACE in m["content"]] == [
+        "assistant"
+    ]
 
 
 def test_a_call_too_big_for_the_ceiling_is_asked_to_shrink(serve, weather):
@@ -105,7 +120,9 @@ def test_a_call_too_big_for_the_ceiling_is_asked_to_shrink(serve, weather):
 
 def test_honest_length_and_a_repetitive_answer_pass_the_watch(serve):
     code, table = prose(900, "code"), "| a | b |\n" * 2000
-    reply = replace(say(table, reasoning=f"{prose(5000, 'a')} {code} Again: {code} {code}"), piece=200)
+    reply = replace(
+        say(table, reasoning=f"{prose(5000, 'a')} {code} Again: {code} {code}"), piece=200
+    )
     result = Agent(model(serve([reply]))).run_sync("?")
     assert (result.output, result.recoveries) == (table.strip(), [])
 
@@ -123,16 +140,24 @@ def test_the_worst_case_of_every_request_fits(serve, bytes_per_token, total, wor
 
 
 def test_an_overshoot_is_reported(serve):
-    agent = Agent(model(serve([say(ANSWER)], bytes_per_token=0.01)), budget=Budget(total_tokens=1000))
+    agent = Agent(
+        model(serve([say(ANSWER)], bytes_per_token=0.01)), budget=Budget(total_tokens=1000)
+    )
     result = agent.run_sync("Hi")
     assert result.overshoot == {"total_tokens": result.usage.total_tokens - 1000}
 
 
 def test_a_cost_limit(serve):
     server = serve(researcher())
-    agent = Agent(model(server, price=Price(2, 10)), tools=[lookup], budget=Budget(cost=0.05, on_limit="return"))
+    agent = Agent(
+        model(server, price=Price(2, 10)),
+        tools=[lookup],
+        budget=Budget(cost=0.05, on_limit="return"),
+    )
     result = agent.run_sync("Go")
-    billed = sum(bill["prompt_tokens"] * 2 + bill["completion_tokens"] * 10 for bill in server.bills)
+    billed = sum(
+        bill["prompt_tokens"] * 2 + bill["completion_tokens"] * 10 for bill in server.bills
+    )
     assert (result.stop_reason, result.usage.cost) == ("cost", pytest.approx(billed / 1e6))
     assert 0.02 < result.usage.cost <= 0.05
 
@@ -147,7 +172,9 @@ def test_time_runs_out_in_a_tool(serve):
         await asyncio.sleep(60)
 
     server = serve(lambda body: use(call("wait")) if offered(body) else say(ANSWER))
-    result = Agent(model(server), tools=[wait], budget=Budget(seconds=3, on_limit="return")).run_sync("?")
+    result = Agent(
+        model(server), tools=[wait], budget=Budget(seconds=3, on_limit="return")
+    ).run_sync("?")
     assert (result.output, result.stop_reason) == (ANSWER, "seconds")
 
 
@@ -185,7 +212,9 @@ def test_a_latecomer_waits_for_what_another_run_holds(serve):
 
 def test_a_model_going_in_circles_is_warned_first(serve):
     def circle(body):
-        return say(ANSWER) if "same calls" in json.dumps(body) else use(call("lookup", {"topic": "a"}))
+        return (
+            say(ANSWER) if "same calls" in json.dumps(body) else use(call("lookup", {"topic": "a"}))
+        )
 
     result = Agent(model(serve(circle)), tools=[lookup]).run_sync("Go")
     assert (result.status, causes(result)) == ("completed", [("loop", "warn")])
@@ -194,9 +223,11 @@ def test_a_model_going_in_circles_is_warned_first(serve):
 def test_masking_keeps_the_cached_prefix_and_the_full_history(serve):
     server = serve(researcher())
     budget = Budget(steps=60, on_limit="return")
-    result = Agent(model(server, context_window=12_000), tools=[lookup], budget=budget).run_sync("Go")
+    result = Agent(model(server, context_window=12_000), tools=[lookup], budget=budget).run_sync(
+        "Go"
+    )
     sent = [body["messages"] for body in server.requests]
-    broken = sum(after[: len(before)] != before for before, after in zip(sent, sent[1:], strict=False))
+    broken = sum(after[: len(before)] != before for before, after in pairwise(sent))
     assert 0 < broken < 10 and max(bill["prompt_tokens"] for bill in server.bills) < 12_000
     assert all(len(m.content) > 1500 for m in result.messages if m.role == "tool")
 
@@ -218,7 +249,10 @@ def test_a_summary_is_made_when_masking_is_not_enough(serve):
     last = server.requests[-1]["messages"]
     assert (shown, len(result.steps), last[0]["content"]) == (ANSWER, 31, "TASK")
     assert [m["role"] for m in last if "SUMMARY" in (m["content"] or "")] == ["assistant"]
-    assert all(bill["prompt_tokens"] + limit(body) <= 4000 for body, bill in zip(server.requests, server.bills, strict=True))
+    assert all(
+        bill["prompt_tokens"] + limit(body) <= 4000
+        for body, bill in zip(server.requests, server.bills, strict=True)
+    )
     assert result.usage.total_tokens == server.spent()
 
 
@@ -229,7 +263,11 @@ def test_one_result_larger_than_the_window_is_shortened(serve):
     server = serve([use(call("dump")), say(ANSWER)])
     Agent(model(server, context_window=2000), tools=[dump]).run_sync("Go")
     (sent,) = results(server.requests[1])
-    assert server.bills[1]["prompt_tokens"] < 2000 and sent.startswith("FIRST") and sent.endswith("LAST")
+    assert (
+        server.bills[1]["prompt_tokens"] < 2000
+        and sent.startswith("FIRST")
+        and sent.endswith("LAST")
+    )
 
 
 def test_a_context_that_fills_during_a_reply_is_compacted(serve):
@@ -238,7 +276,9 @@ def test_a_context_that_fills_during_a_reply_is_compacted(serve):
     def script(body):
         if (room := 3001 - server.prompt_tokens(body)) < 600:
             return say("", "length", tokens=room, reasoning=TRACE)
-        return use(call("lookup", {"topic": f"t{step}"})) if (step := next(steps)) < 8 else say(ANSWER)
+        return (
+            use(call("lookup", {"topic": f"t{step}"})) if (step := next(steps)) < 8 else say(ANSWER)
+        )
 
     server = serve(script)
     result = Agent(model(server), tools=[lookup]).run_sync("Go")
@@ -246,7 +286,9 @@ def test_a_context_that_fills_during_a_reply_is_compacted(serve):
 
 
 def test_a_prompt_that_can_never_fit_is_refused_at_once(serve):
-    error = "request (6031 tokens) exceeds the available context size (4096 tokens), try increasing it"
+    error = (
+        "request (6031 tokens) exceeds the available context size (4096 tokens), try increasing it"
+    )
     server = serve([refuse(400, error)])
     with pytest.raises(ModelError, match="Shorten the prompt"):
         Agent(model(server)).run_sync(prose(6000, "long"))
@@ -255,7 +297,11 @@ def test_a_prompt_that_can_never_fit_is_refused_at_once(serve):
 
 def test_a_server_that_drops_the_start_of_the_prompt_is_noticed(serve):
     steps = count()
-    server = serve(lambda body: use(call("lookup", {"topic": f"t{n}"})) if (n := next(steps)) < 15 else say(ANSWER))
+    server = serve(
+        lambda body: (
+            use(call("lookup", {"topic": f"t{n}"})) if (n := next(steps)) < 15 else say(ANSWER)
+        )
+    )
     true_count = server.prompt_tokens
     server.prompt_tokens = lambda body: min(true_count(body), 4096)
     result = Agent(model(server), tools=[lookup]).run_sync("Go")
@@ -263,3 +309,13 @@ def test_a_server_that_drops_the_start_of_the_prompt_is_noticed(serve):
     assert "OLLAMA_CONTEXT_LENGTH" in noticed.detail and true_count(server.requests[-1]) < 4096
     with pytest.raises(ModelError, match="num_ctx"):
         Agent(model(server)).run_sync(prose(20_000, "long"))
+
+
+def test_thinking_that_was_cut_before_its_only_tag_is_not_left_in_the_answer(serve):
+    server = serve([say("Six sevens are ", "length"), say("42.\n</think>\n\nIt is 42.")])
+    _, shown, result = watch(Agent(model(server, provider="vllm"), budget=TIGHT))
+    assert (result.output, shown, result.reasoning) == (
+        "It is 42.",
+        "It is 42.",
+        "Six sevens are 42.",
+    )

@@ -22,7 +22,9 @@ def told(server, *steps):
 
 def test_stdio_gets_no_key_and_ends_with_the_loop(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-private")
-    total, invalid, about = told(MCP(command=COMMAND), [call("add", a=1, b=2), call("add", a="x"), call("process_about")])
+    total, invalid, about = told(
+        MCP(command=COMMAND), [call("add", a=1, b=2), call("add", a="x"), call("process_about")]
+    )
     pid, key = about.split()
     assert (total, key) == ("3", "None") and invalid.startswith("Error")
     with pytest.raises(ProcessLookupError):
@@ -40,7 +42,9 @@ def test_streamable_http():
         try:
             until(lambda: is_listening(port))
             server = MCP(url=f"http://127.0.0.1:{port}/mcp")
-            total, died, after = told(server, call("add", a=1, b=2), call("die"), call("add", a=1, b=1))
+            total, died, after = told(
+                server, call("add", a=1, b=2), call("die"), call("add", a=1, b=1)
+            )
         finally:
             process.kill()
     assert total == "3" and died.startswith("Error") and after.startswith("Error")
@@ -48,7 +52,10 @@ def test_streamable_http():
 
 @pytest.mark.parametrize(
     ("command", "cause"),
-    [(["no-such-program"], "no-such-program"), ([sys.executable, "-c", "exit('needs a token')"], "needs a token")],
+    [
+        (["no-such-program"], "no-such-program"),
+        ([sys.executable, "-c", "exit('needs a token')"], "needs a token"),
+    ],
 )
 def test_a_server_that_cannot_start_says_why(command, cause):
     with pytest.raises(AgentError, match=cause):

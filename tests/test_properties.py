@@ -45,7 +45,9 @@ def parsed(wire, chunks):
 
 def split(chunks):
     splitter, parts = Splitter(), {"text": "", "reasoning": ""}
-    for kind, text in [d for chunk in chunks for d in splitter.feed(chunk)] + splitter.feed("", True):
+    for kind, text in [d for chunk in chunks for d in splitter.feed(chunk)] + splitter.feed(
+        "", True
+    ):
         if kind == "discard":
             parts = {"text": "", "reasoning": parts["reasoning"] + parts["text"]}
         else:
@@ -58,9 +60,51 @@ def texts(*fragments):
 
 
 cuts = st.lists(st.integers(0, 10**6), max_size=30)
-tagged = texts("<think>", "</think>", "<thinking>", "</thinking>", "`", "```", "\n", " ", "a", "B.", "<", "é", "and", "    ")
+tagged = texts(
+    "<think>",
+    "</think>",
+    "<thinking>",
+    "</thinking>",
+    "`",
+    "```",
+    "\n",
+    " ",
+    "a",
+    "B.",
+    "<",
+    "é",
+    "and",
+    "    ",
+)
 keys = st.sampled_from(
-    ["choices", "delta", "message", "content", "reasoning", "reasoning_details", "tool_calls", "function", "name", "arguments", "id", "index", "usage", "error", "type", "item", "response", "output", "summary", "text", "finish_reason", "data", "models", "meta", "code", "status"]
+    [
+        "choices",
+        "delta",
+        "message",
+        "content",
+        "reasoning",
+        "reasoning_details",
+        "tool_calls",
+        "function",
+        "name",
+        "arguments",
+        "id",
+        "index",
+        "usage",
+        "error",
+        "type",
+        "item",
+        "response",
+        "output",
+        "summary",
+        "text",
+        "finish_reason",
+        "data",
+        "models",
+        "meta",
+        "code",
+        "status",
+    ]
 )
 words = st.sampled_from(
     ["", "x", "{}", "stop", "thinking", "reasoning", "message", "function_call", "completed",
@@ -83,7 +127,9 @@ def test_a_recorded_reply_parses_the_same_however_its_bytes_are_split(file, newl
 @given(tagged, cuts, cuts)
 def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_delta, by_byte):
     chunks = [{"choices": [{"delta": {"content": piece}}]} for piece in pieces(text, by_delta)]
-    data = "".join(f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n" for chunk in chunks).encode()
+    data = "".join(
+        f"data: {json.dumps(chunk, ensure_ascii=False)}\n\n" for chunk in chunks
+    ).encode()
     assert split(pieces(text, by_delta)) == split([text])
     assert parsed(chat, pieces(data, by_byte)) == parsed(chat, [data])
 
@@ -127,7 +173,9 @@ def test_a_mutated_reply_is_read_or_refused_but_never_crashes(file, data):
 
 @given(st.sampled_from([chat, responses]), st.lists(documents, max_size=3), st.binary(max_size=20))
 def test_any_stream_is_read_or_refused(wire, frames, noise):
-    outcome = parsed(wire, [*(f"data: {json.dumps(frame)}\n\n".encode() for frame in frames), noise])
+    outcome = parsed(
+        wire, [*(f"data: {json.dumps(frame)}\n\n".encode() for frame in frames), noise]
+    )
     assert outcome == "bad" or outcome[0].usage.output_tokens >= 0
 
 
@@ -138,15 +186,49 @@ def test_any_error_body_or_catalogue_can_be_read(document, status, retry_after):
     assert all(listing.name for listing in read_catalogue(document))
 
 
-@given(texts("<tool_call>", "</tool_call>", '{"name": "f", "arguments": {}}', "<function=f>", "</function>", "<parameter=a>", "</parameter>", "[", "]", "\n", "x ", "[TOOL_CALLS]"))
+@given(
+    texts(
+        "<tool_call>",
+        "</tool_call>",
+        '{"name": "f", "arguments": {}}',
+        "<function=f>",
+        "</function>",
+        "<parameter=a>",
+        "</parameter>",
+        "[",
+        "]",
+        "\n",
+        "x ",
+        "[TOOL_CALLS]",
+    )
+)
 def test_nothing_in_a_code_fence_is_a_call(text):
     fenced = f"See:\n```\n{text}\n```"
     assert find_printed(fenced, ["f"]) is None and find_printed_at_end(fenced) == ()
     found = find_printed(text, ["f"])
-    assert all(call.malformed is None for call in (*(found.calls if found else ()), *find_printed_at_end(text)))
+    assert all(
+        call.malformed is None
+        for call in (*(found.calls if found else ()), *find_printed_at_end(text))
+    )
 
 
-@given(texts("[", "]", "(", ")", "<", ">", " ", "!", ".", "\n", "http://bad.test/x", "http://good.test/a ", "t"))
+@given(
+    texts(
+        "[",
+        "]",
+        "(",
+        ")",
+        "<",
+        ">",
+        " ",
+        "!",
+        ".",
+        "\n",
+        "http://bad.test/x",
+        "http://good.test/a ",
+        "t",
+    )
+)
 def test_no_unfetched_link_survives(report):
     assert "bad.test" not in check_citations(report, ["http://good.test/a"])[0]
 
@@ -162,7 +244,13 @@ class Chaos(Model):
     def __init__(self, pick):
         window = pick.choice([None, 1500, 6000])
         dialect = pick.choice([None, "llama.cpp"])
-        super().__init__("m", base_url="http://chaos.invalid", provider=dialect, context_window=window, price=(1, 3))
+        super().__init__(
+            "m",
+            base_url="http://chaos.invalid",
+            provider=dialect,
+            context_window=window,
+            price=(1, 3),
+        )
         self.pick, self.encoder, self.billed = pick, Encoder(), []
 
     async def get_ready(self, need_price=False):
@@ -175,15 +263,23 @@ class Chaos(Model):
         assert history_fault(json.loads(body)["messages"]) is None and request.max_tokens > 0
         assert len(self.billed) < 1500, "the run does not end"
         prompt, cut = len(body) // 4, pick.random() < 0.3
-        reply = Reply(reasoning=pick.choice(["", prose(pick.choice([5, 300]), pick.random())]), truncated=cut)
+        reply = Reply(
+            reasoning=pick.choice(["", prose(pick.choice([5, 300]), pick.random())]), truncated=cut
+        )
         kind = pick.choice(["call", "call", "call", "text", "nothing", "fault", "hang"])
         if kind == "call":
             made = {"size": pick.choice([1, 200, 4000]), "sound": not cut}
-            reply.tool_calls = tuple(ToolCall(pick.choice(["", "a"]), pick.choice(["work"] * 4 + ["gone"]), made) for _ in range(pick.randint(1, 3)))
+            reply.tool_calls = tuple(
+                ToolCall(pick.choice(["", "a"]), pick.choice(["work"] * 4 + ["gone"]), made)
+                for _ in range(pick.randint(1, 3))
+            )
         elif kind == "text":
             reply.text = "half " if cut else "whole."
         elif kind == "fault":
-            reply.text, reply.fault = "broken ", Fault(pick.choice(["transient", "overflow", "adapted", "bad_call"]), "fault", 0)
+            reply.text, reply.fault = (
+                "broken ",
+                Fault(pick.choice(["transient", "overflow", "adapted", "bad_call"]), "fault", 0),
+            )
         elif kind == "hang":
             reply.hung_up = pick.choice(["repetition", "allowance"])
         output = request.max_tokens if cut else pick.randrange(min(request.max_tokens, 400))
@@ -210,7 +306,12 @@ def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
         steps=pick.choice([1, 4, 30]),
     )
     try:
-        result = Agent(chaos, tools=[work], budget=budget, tool_choice=pick.choice(["auto", "required", "work"])).run_sync("Go")
+        result = Agent(
+            chaos,
+            tools=[work],
+            budget=budget,
+            tool_choice=pick.choice(["auto", "required", "work"]),
+        ).run_sync("Go")
     except AgentError as error:
         assert error.__cause__ is None, error.__cause__
         result = error.result
@@ -220,6 +321,8 @@ def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
         spent += prompt + output
     assert result.usage.total_tokens == spent and not result.overshoot and all(ran)
     assert len(result.steps) <= budget.steps
-    assert result.output is None or (result.output.endswith("whole.") and "broken" not in result.output)
+    assert result.output is None or (
+        result.output.endswith("whole.") and "broken" not in result.output
+    )
     sent = prepare("chat", Request(messages=result.messages, max_tokens=1), chaos.dialect, {})
     assert history_fault(json.loads(Encoder().encode("chat", "m", "", sent))["messages"]) is None

@@ -58,7 +58,11 @@ def test_otlp_carries_spans_and_metrics_and_is_flushed_at_exit(serve, collector)
     traces = ExportTraceServiceRequest.FromString(received["/v1/traces"])
     sent = [span for r in traces.resource_spans for scope in r.scope_spans for span in scope.spans]
     assert [span.name for span in sent] == ["reasoning", "chat m", "chat m", "invoke_agent agent"]
-    assert TRACE in str(sent[0]) and "cut_in_reasoning" in str(sent[2].events) and "user.id" in str(sent[3])
+    assert (
+        TRACE in str(sent[0])
+        and "cut_in_reasoning" in str(sent[2].events)
+        and "user.id" in str(sent[3])
+    )
     metrics = ExportMetricsServiceRequest.FromString(received["/v1/metrics"]).resource_metrics[0]
     by_name = {metric.name: metric for metric in metrics.scope_metrics[0].metrics}
     assert by_name["agentloop.recoveries"].sum.data_points[0].as_int == 1
@@ -105,8 +109,12 @@ def test_errors_carry_no_text_with_capture_off_and_never_a_key(serve, spans):
     for capture, hooks in (("none", []), ("none", [Failing()]), ("all", [])):
         agentloop.instrument(capture)
         with pytest.raises(AgentError):
-            Agent(model(serve([refuse(400, "PRIVATE test-key")])), hooks=hooks).run_sync("My key is test-key")
-        assert ("PRIVATE" in dump(spans())) == (capture == "all") and "test-key" not in dump(spans())
+            Agent(model(serve([refuse(400, "PRIVATE test-key")])), hooks=hooks).run_sync(
+                "My key is test-key"
+            )
+        assert ("PRIVATE" in dump(spans())) == (capture == "all") and "test-key" not in dump(
+            spans()
+        )
 
 
 def test_sub_agents_nest_and_a_resumed_run_stays_in_its_trace(serve, spans, tmp_path):
@@ -114,7 +122,9 @@ def test_sub_agents_nest_and_a_resumed_run_stays_in_its_trace(serve, spans, tmp_
     agent.resume_sync(agent.run_sync("Go").run_id, approve=["c/p"])
     names = {span.context.span_id: span.name for span in spans()}
     assert len({span.context.trace_id for span in spans()}) == 1
-    assert {names[span.parent.span_id] for span in spans("invoke_agent clerk")} == {"execute_tool clerk"}
+    assert {names[span.parent.span_id] for span in spans("invoke_agent clerk")} == {
+        "execute_tool clerk"
+    }
     assert names[spans("execute_tool pay")[0].parent.span_id] == "invoke_agent clerk"
 
 
@@ -160,5 +170,7 @@ def test_logs_join_the_applications_structlog(serve, spans, capture):
     finally:
         structlog.reset_defaults()
     assert all({"run_id", "trace_id", "span_id"} <= event.keys() for event in logged)
-    assert {"run_started", "model_replied", "tool_finished", "run_ended"} <= {e["event"] for e in logged}
+    assert {"run_started", "model_replied", "tool_finished", "run_ended"} <= {
+        e["event"] for e in logged
+    }
     assert str(logged).count("PRIVATE") == (capture == "reasoning")

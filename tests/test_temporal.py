@@ -46,7 +46,16 @@ def address():
     command = [program, "server", "start-dev", "--ip", "127.0.0.1", "--port", port, "--headless"]
     with process(*command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
         until(lambda: is_listening(port))
-        health = [program, "operator", "namespace", "describe", "-n", "default", "--address", f"127.0.0.1:{port}"]
+        health = [
+            program,
+            "operator",
+            "namespace",
+            "describe",
+            "-n",
+            "default",
+            "--address",
+            f"127.0.0.1:{port}",
+        ]
         until(lambda: subprocess.run(health, capture_output=True).returncode == 0)
         yield f"127.0.0.1:{port}"
 
@@ -80,7 +89,10 @@ def test_the_same_story_and_no_key_in_the_history(serve, on_temporal, spans):
 
     events, result, history = on_temporal(scenario.build(url, effects), work)
     (root,), (clerk,) = spans("invoke_agent agent"), spans("invoke_agent clerk")
-    assert {s.parent.span_id for s in spans("chat")} == {root.context.span_id, clerk.context.span_id}
+    assert {s.parent.span_id for s in spans("chat")} == {
+        root.context.span_id,
+        clerk.context.span_id,
+    }
     assert len({span.context.trace_id for span in spans()}) == 1
 
     expected, plain = asyncio.run(scenario.streamed(scenario.build(url, [])))
@@ -89,7 +101,10 @@ def test_the_same_story_and_no_key_in_the_history(serve, on_temporal, spans):
     payloads = [
         zlib.decompress(payload.data)
         for event in history.events
-        for holder in (event.activity_task_scheduled_event_attributes.input, event.activity_task_completed_event_attributes.result)
+        for holder in (
+            event.activity_task_scheduled_event_attributes.input,
+            event.activity_task_completed_event_attributes.result,
+        )
         for payload in holder.payloads
     ]
     assert b"noted" in b"".join(payloads) and b"sk-scenario-key" not in b"".join(payloads)
@@ -121,7 +136,13 @@ def test_deps_hooks_choices_and_outputs_run_on_the_worker(serve, on_temporal):
         return context.deps
 
     server = serve([use(call("who")), use(call("final_result", {"value": 3}))])
-    agent = Agent(model(server), tools=[who], output_type=int, hooks=[Shout()], tool_choice=lambda s: "auto" if s.step else "who")
+    agent = Agent(
+        model(server),
+        tools=[who],
+        output_type=int,
+        hooks=[Shout()],
+        tool_choice=lambda s: "auto" if s.step else "who",
+    )
 
     async def work(remote, client):
         for cannot_travel in ({"deps": 1}, {"budget": Budget(pool=Pool(5))}):
@@ -146,10 +167,20 @@ def workers(address, tmp_path, request):
 
         def start(server):
             server.max_requests, queue = 2000, request.node.name
-            command = [sys.executable, ROOT / "tests/fleet.py", address, server.url, tmp_path, queue]
+            command = [
+                sys.executable,
+                ROOT / "tests/fleet.py",
+                address,
+                server.url,
+                tmp_path,
+                queue,
+            ]
 
             async def reach(number):
-                agent, client = fleet.agents(server.url, tmp_path)[number], await Client.connect(address)
+                agent, client = (
+                    fleet.agents(server.url, tmp_path)[number],
+                    await Client.connect(address),
+                )
                 return TemporalAgent(agent, client, task_queue=queue, heartbeat_seconds=10), client
 
             return [stack.enter_context(process(*command)) for _ in range(2)], reach
@@ -158,14 +189,18 @@ def workers(address, tmp_path, request):
 
 
 def test_a_hundred_runs_outlive_a_killed_worker(serve, workers, tmp_path):
-    server = serve(lambda b: use(call("act", {"number": n})) if (n := len(results(b))) < 3 else say(ANSWER))
+    server = serve(
+        lambda b: use(call("act", {"number": n})) if (n := len(results(b))) < 3 else say(ANSWER)
+    )
     (victim, _), reach = workers(server)
     effects = tmp_path / "effects"
 
     async def go():
         remote, _ = await reach(0)
         ids = [await remote.start("Go") for _ in range(100)]
-        await asyncio.to_thread(until, lambda: effects.exists() and effects.read_text().count("\n") > 120, 120)
+        await asyncio.to_thread(
+            until, lambda: effects.exists() and effects.read_text().count("\n") > 120, 120
+        )
         victim.kill()
         return [await remote.result(run_id) for run_id in ids]
 
@@ -174,14 +209,18 @@ def test_a_hundred_runs_outlive_a_killed_worker(serve, workers, tmp_path):
     unknown = sum("unknown" in m.content for result in finished for m in result.messages)
     assert [result.output for result in finished] == [ANSWER] * 100
     assert len(done) == len(set(done)) >= 300 - unknown
-    print(f"{len(done)} effects, {unknown} unknown outcomes, {sum(len(r.recoveries) for r in finished)} requests retried")
+    print(
+        f"{len(done)} effects, {unknown} unknown outcomes, {sum(len(r.recoveries) for r in finished)} requests retried"
+    )
 
 
 @pytest.mark.parametrize(("steps", "size"), [(200, 2048), (64, 48_000)], ids=["long", "over-2-MB"])
 def test_a_long_run_continues_as_new(serve, workers, steps, size):
     def script(body):
         number = len(results(body))
-        return use(call("read", {"number": number, "size": size})) if number < steps else say(ANSWER)
+        return (
+            use(call("read", {"number": number, "size": size})) if number < steps else say(ANSWER)
+        )
 
     _, reach = workers(serve(script))
 

@@ -20,7 +20,9 @@ from agentloop.toolkits.fetch import is_public
 def test_reads_are_paged_and_numbered(root):
     (root / "a.txt").write_bytes(b"\xef\xbb\xbfone\r\ntwo\r\n" + b"x" * 3_000_000)
     files = Files(root)
-    assert files.read_file("a.txt", limit=2) == "1\tone\n2\ttwo\n[More follows. Go on with offset=3.]"
+    assert (
+        files.read_file("a.txt", limit=2) == "1\tone\n2\ttwo\n[More follows. Go on with offset=3.]"
+    )
     assert files.read_file("a.txt", 3).endswith("2,990,000 more characters in this line]")
     assert files.read_file("a.txt", 9) == "[a.txt has only 3 lines.]"
 
@@ -33,7 +35,14 @@ def test_odd_files_get_a_clear_answer(root):
     with (root / "huge").open("w") as huge:
         huge.write("x" * 9000)
         huge.truncate(2**31)
-    for name, cause in {"bin": "binary", "wide": "UTF-16", "pipe": "special", "huge": "too large", ".": "folder", "README": "Readme"}.items():
+    for name, cause in {
+        "bin": "binary",
+        "wide": "UTF-16",
+        "pipe": "special",
+        "huge": "too large",
+        ".": "folder",
+        "README": "Readme",
+    }.items():
         with pytest.raises(ToolError, match=cause):
             Files(root).read_file(name)
     assert "wide (saved as UTF-16" in Files(root).grep("hi")
@@ -53,19 +62,31 @@ def test_odd_files_get_a_clear_answer(root):
 def test_edits(perform, root, before, old, new, after):
     (root / "f").write_bytes(before)
     (told,) = perform(Files(root), call("edit_file", {"path": "f", "old": old, "new": new}))
-    assert (root / "f").read_bytes() == (after or before) and told.startswith("Error") == (not after)
+    assert (root / "f").read_bytes() == (after or before) and told.startswith("Error") == (
+        not after
+    )
     assert os.listdir(root) == ["f"]
 
 
 def test_ignore_files_are_respected(root):
-    for name in ("a.py", "a.log", "build/b.py", "sub/keep.log", "sub/c.py", ".env.local", ".env.example"):
+    for name in (
+        "a.py",
+        "a.log",
+        "build/b.py",
+        "sub/keep.log",
+        "sub/c.py",
+        ".env.local",
+        ".env.example",
+    ):
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text("x\r\nneedle\r\n")
     (root / ".gitignore").write_bytes(b"\xef\xbb\xbf*.log\r\nbuild/\r\n")
     (root / "sub/.gitignore").write_text("!keep.log\n/c.py\n")
     files = Files(root)
     assert files.list_files("*.py") == "a.py"
-    assert files.grep("^needle$").split() == [f"{n}:2:needle" for n in (".env.example", "a.py", "sub/keep.log")]
+    assert files.grep("^needle$").split() == [
+        f"{n}:2:needle" for n in (".env.example", "a.py", "sub/keep.log")
+    ]
     assert files.grep("needle", "sub") == "sub/keep.log:2:needle"
 
 
@@ -78,9 +99,15 @@ def test_links_and_letter_case_open_no_way_around_the_rules(perform, repository)
     (repository / "alias").symlink_to(".env")
     (repository / "hooks").symlink_to(".git/hooks")
     (repository / "out").symlink_to("../new.txt")
-    writes = [call("write_file", {"path": p, "content": "x"}) for p in ("hooks/a", ".GIT/a", "sub/.git/a", "out", ".ENV")]
+    writes = [
+        call("write_file", {"path": p, "content": "x"})
+        for p in ("hooks/a", ".GIT/a", "sub/.git/a", "out", ".ENV")
+    ]
     told = perform(Files(repository), call("read_file", {"path": "alias"}), *writes)
-    assert all(text.startswith("Error") for text in told) and Files(repository).list_files() == "[No file matches *.]"
+    assert (
+        all(text.startswith("Error") for text in told)
+        and Files(repository).list_files() == "[No file matches *.]"
+    )
 
 
 def shell(root, command, **options):
@@ -112,7 +139,10 @@ def test_node_works_in_the_sandbox(root):
 def test_nested_secrets_and_new_repositories(repository):
     (repository / "app/.git").mkdir(parents=True)
     (repository / "app/.env.local").write_text("NOT-YOURS")
-    told = shell(repository, "mv app b; cat b/.env.local; cp b/.env.local c; touch b/.git/x; mv .git g; mkdir -p n/.git")
+    told = shell(
+        repository,
+        "mv app b; cat b/.env.local; cp b/.env.local c; touch b/.git/x; mv .git g; mkdir -p n/.git",
+    )
     assert "NOT-YOURS" not in told + shell(repository, "cat b/.env.local c") and "renamed" in told
     assert os.listdir(repository / "b/.git") == [] and (repository / ".git").exists()
     assert not (repository / "n/.git").exists()
@@ -130,7 +160,9 @@ def test_a_timeout_ends_every_process(root):
 
 def test_with_no_sandbox_each_command_needs_approval(root, monkeypatch):
     monkeypatch.setenv("PATH", str(root))
-    agent = Agent(ScriptedModel(scripted_call("shell", command="echo hi"), "done"), tools=[Shell(root)])
+    agent = Agent(
+        ScriptedModel(scripted_call("shell", command="echo hi"), "done"), tools=[Shell(root)]
+    )
     paused = agent.run_sync("Go")
     done = agent.resume_sync(paused.run_id, approve=[paused.pending[0].id])
     assert done.steps[0].results[0].content == "hi\n[exit code 0]"
@@ -143,11 +175,20 @@ def pdf(text):
     from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
     def named(**entries):
-        return DictionaryObject({NameObject(f"/{k}"): NameObject(f"/{v}") if isinstance(v, str) else v for k, v in entries.items()})
+        return DictionaryObject(
+            {
+                NameObject(f"/{k}"): NameObject(f"/{v}") if isinstance(v, str) else v
+                for k, v in entries.items()
+            }
+        )
 
     writer, content, out = PdfWriter(), DecodedStreamObject(), BytesIO()
     page = writer.add_blank_page(200, 200)
-    page.update(named(Resources=named(Font=named(F=named(Type="Font", Subtype="Type1", BaseFont="Helvetica")))))
+    page.update(
+        named(
+            Resources=named(Font=named(F=named(Type="Font", Subtype="Type1", BaseFont="Helvetica")))
+        )
+    )
     content.set_data(f"BT /F 12 Tf 10 100 Td ({text}) Tj ET".encode())
     page.replace_contents(content)
     writer.write(out)
@@ -160,13 +201,25 @@ def site(serve):
     base = server.url.removesuffix("/v1")
     server.pages = {
         "/a.pdf": Raw(pdf("Tides are high"), content_type="application/octet-stream"),
-        "/long": Raw(b"caf\xe9 " + b"x" * 30_000 + b" END", content_type="text/plain; charset=latin-1"),
-        "/bomb": Raw(gzip.compress(b" " * 50_000_000), content_type="text/plain", headers={"Content-Encoding": "gzip"}),
+        "/long": Raw(
+            b"caf\xe9 " + b"x" * 30_000 + b" END", content_type="text/plain; charset=latin-1"
+        ),
+        "/bomb": Raw(
+            gzip.compress(b" " * 50_000_000),
+            content_type="text/plain",
+            headers={"Content-Encoding": "gzip"},
+        ),
         "/picture": Raw(b"x", content_type="image/png"),
         "/circle": Raw(b"", 302, headers={"Location": "/circle"}),
         "/moved": Raw(b"", 302, headers={"Location": "/long"}),
-        "/sideways": Raw(b"", 302, headers={"Location": f"http://localhost:{server.server_port}/long"}),
-        "/search?q=a+%26+b&format=json": {"results": [{"title": "T", "url": u, "content": "c"} for u in (base, "http://other.test/")]},
+        "/sideways": Raw(
+            b"", 302, headers={"Location": f"http://localhost:{server.server_port}/long"}
+        ),
+        "/search?q=a+%26+b&format=json": {
+            "results": [
+                {"title": "T", "url": u, "content": "c"} for u in (base, "http://other.test/")
+            ]
+        },
     }
     return base
 
@@ -175,23 +228,47 @@ def test_pages_of_several_kinds(perform, site):
     web = Web(allow_private=["127.0.0.1"])
     paths = ("/a.pdf", "/moved", "/bomb", "/picture", "/circle", "/sideways", "/gone")
     told = perform(web, *(call("fetch_url", {"url": site + path}) for path in paths))
-    expected = ("Tides are high", "café", "too large", "image/png", "redirects more", "private address", "404")
+    expected = (
+        "Tides are high",
+        "café",
+        "too large",
+        "image/png",
+        "redirects more",
+        "private address",
+        "404",
+    )
     assert [word for word, text in zip(expected, told, strict=True) if word not in text] == []
-    assert asyncio.run(web.fetch_url(site + "/moved", 20_000)).endswith("END") and "offset=20000" in told[1]
+    assert (
+        asyncio.run(web.fetch_url(site + "/moved", 20_000)).endswith("END")
+        and "offset=20000" in told[1]
+    )
     assert set(web.fetched) == {site + path for path in ("/a.pdf", "/moved", "/long")}
 
 
 def test_only_and_other_spellings_of_loopback(perform, site):
     port = site.rpartition(":")[2]
-    urls = [f"http://{host}:{port}/long" for host in ("localhost", "2130706433", "[::ffff:127.0.0.1]")]
+    urls = [
+        f"http://{host}:{port}/long" for host in ("localhost", "2130706433", "[::ffff:127.0.0.1]")
+    ]
     told = perform(Web(), *(call("fetch_url", {"url": url}) for url in urls))
     assert all(text.startswith("Error") and "café" not in text for text in told)
-    (unlisted,) = perform(Web(only=["example.org"], allow_private=["127.0.0.1"]), call("fetch_url", {"url": site}))
+    (unlisted,) = perform(
+        Web(only=["example.org"], allow_private=["127.0.0.1"]), call("fetch_url", {"url": site})
+    )
     assert "not among the allowed hosts" in unlisted
 
 
 def test_which_addresses_are_public():
-    private = ["10.0.0.1", "100.64.0.1", "0.0.0.0", "224.0.0.1", "::1", "fe80::1", "64:ff9b::a00:1", "2002:a00:1::"]
+    private = [
+        "10.0.0.1",
+        "100.64.0.1",
+        "0.0.0.0",
+        "224.0.0.1",
+        "::1",
+        "fe80::1",
+        "64:ff9b::a00:1",
+        "2002:a00:1::",
+    ]
     assert not any(map(is_public, private)) and is_public("93.184.216.34")
 
 
@@ -211,10 +288,18 @@ def test_citation_forms():
         ("mcp", "from agentloop.toolkits import MCP; MCP(url='http://127.0.0.1')", "mcp"),
         ("trafilatura", "from agentloop.toolkits import Web; Web()", "web"),
         ("temporalio", "import agentloop.temporal", "temporal"),
-        ("huggingface_hub", "from agentloop.models.local import model_file; model_file('a/b')", "local"),
+        (
+            "huggingface_hub",
+            "from agentloop.models.local import model_file; model_file('a/b')",
+            "local",
+        ),
         ("opentelemetry.exporter", "import agentloop; agentloop.instrument()", "otlp"),
     ],
 )
 def test_a_missing_extra_names_its_install_command(package, code, extra):
-    done = python("-c", f"import sys; sys.modules['{package}'] = None; {code}", env={"OTEL_TRACES_EXPORTER": "otlp"})
+    done = python(
+        "-c",
+        f"import sys; sys.modules['{package}'] = None; {code}",
+        env={"OTEL_TRACES_EXPORTER": "otlp"},
+    )
     assert f"pip install '.[{extra}]'" in done.stderr.splitlines()[-1]

@@ -56,7 +56,9 @@ def test_docstring_styles(doc):
     find.__doc__ = doc
     found = schema(find)
     assert found.description == "Find it."
-    assert found.parameters["properties"] == {"city": {"type": "string", "description": "The place."}}
+    assert found.parameters["properties"] == {
+        "city": {"type": "string", "description": "The place."}
+    }
 
 
 def test_rich_types_arrive_as_themselves():
@@ -78,7 +80,9 @@ def test_a_type_that_contains_itself_keeps_its_reference():
         return 1 + sum(map(count, tree.children))
 
     parameters = schema(count).parameters
-    assert "title" in parameters["properties"]["tree"]["properties"] and "Tree" in parameters["$defs"]
+    assert (
+        "title" in parameters["properties"]["tree"]["properties"] and "Tree" in parameters["$defs"]
+    )
     assert told([count], call("count", tree={"title": "a", "children": [{"title": "b"}]})) == ["2"]
 
 
@@ -108,7 +112,12 @@ def test_methods_partials_and_callable_objects():
         return f"{name}:{secret}"
 
     counter, fixed = Counter(), functools.partial(greet, secret="s")
-    calls = call("add", amount=1), call("double"), call("Counter", word="a"), call("greet", name="n")
+    calls = (
+        call("add", amount=1),
+        call("double"),
+        call("Counter", word="a"),
+        call("greet", name="n"),
+    )
     assert told([counter.add, counter.double, counter, fixed], *calls) == ["11", "20", "A", "n:s"]
     assert counter.add(5) == 15 and list(schema(fixed).parameters["properties"]) == ["name"]
 
@@ -185,7 +194,9 @@ def test_no_fault_in_a_tool_ends_the_run():
     broken = ToolCall.parse("", "refuse", '{"a": ')
     calls = call("leave"), call("cancelled"), call("refuse"), call("undecodable"), broken
     said = told([leave, cancelled, refuse, undecodable], *calls)
-    assert "SystemExit" in said[0] and "CancelledError" in said[1] and "not a JSON object" in said[4]
+    assert (
+        "SystemExit" in said[0] and "CancelledError" in said[1] and "not a JSON object" in said[4]
+    )
     assert said[2:4] == ["Error: no such city.", "caf?"]
 
 
@@ -206,7 +217,10 @@ def test_a_tool_can_return_an_image():
     picture = Image.from_bytes(b"png", "image/png")
     model = ScriptedModel(call("look"), "done")
     Agent(model, tools=[tool(lambda: ["A cat.", picture], name="look")]).run_sync("Go")
-    assert (model.requests[1].messages[-1].content, model.requests[1].messages[-1].images) == ("A cat.", (picture,))
+    assert (model.requests[1].messages[-1].content, model.requests[1].messages[-1].images) == (
+        "A cat.",
+        (picture,),
+    )
 
 
 def test_an_async_tool_can_call_run_sync():

@@ -42,15 +42,27 @@ def test_markup_stays_text_and_search_finds_one_step_in_200(view, journal):
     def read(number: int, note: str) -> str:
         return f"{MARKUP} result-{number}."
 
-    steps = [Reply(reasoning=MARKUP, tool_calls=(call("read", number=n, note=MARKUP),)) for n in range(199)]
-    agent = Agent(ScriptedModel(*steps, MARKUP), name=MARKUP, tools=[read], journal=journal, budget=Budget(steps=300))
+    steps = [
+        Reply(reasoning=MARKUP, tool_calls=(call("read", number=n, note=MARKUP),))
+        for n in range(199)
+    ]
+    agent = Agent(
+        ScriptedModel(*steps, MARKUP),
+        name=MARKUP,
+        tools=[read],
+        journal=journal,
+        budget=Budget(steps=300),
+    )
     agent.run_sync(MARKUP, run_id=MARKUP)
     page = view()
     assert page.locator("h1").inner_text() == MARKUP and page.title() != "1"
     assert (page.locator("img").count(), page.locator("script").count()) == (0, 1)
     assert page.locator(".step").count() == page.locator(".bar").count() == 200
     page.fill("#search", "RESULT-120.")
-    assert page.locator(".step:visible").count() == 1 and page.locator("#found").inner_text() == "1 match"
+    assert (
+        page.locator(".step:visible").count() == 1
+        and page.locator("#found").inner_text() == "1 match"
+    )
     assert page.locator(".result:visible").inner_text() == f"{MARKUP} result-120."
 
 

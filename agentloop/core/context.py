@@ -54,7 +54,9 @@ class Context:
 
     def doubt(self) -> int:
         """How far off the estimate could be: the size of what the server has not yet counted."""
-        return min(self._uncounted_weight, self.weight) + (32 if self._counted else _LARGEST_TEMPLATE)
+        return min(self._uncounted_weight, self.weight) + (
+            32 if self._counted else _LARGEST_TEMPLATE
+        )
 
     def calibrate(self, request: Requested, count: int) -> None:
         density = count / (request.weight + _LARGEST_TEMPLATE)

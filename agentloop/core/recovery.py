@@ -51,7 +51,9 @@ def judge(now: Situation) -> Verdict:
         return _after_dropped_prompt(now, reply)
     if reply.restarted and (state.turn.text or reply.truncated or reply.hung_up):
         return _after_restart(now, reply)
-    if state.turn.text and not (reply.text or reply.tool_calls or _ENDED.search(state.turn.text)):
+    if state.turn.text and not (
+        reply.text or reply.tool_calls or reply.recanted or _ENDED.search(state.turn.text)
+    ):
         return _after_restart(now, reply)  # it took the half answer for a finished turn
     if reply.hung_up:
         return _close_thought(now, reply.hung_up)
@@ -186,6 +188,8 @@ def _after_cut(now: Situation, reply: Reply) -> Verdict:
     # Only our own starting limit can be raised: not the context's, the server's or the run's.
     ours = request.max_tokens in (now.wanted_tokens, now.unwatched_tokens)
     can_raise = request.max_tokens < ceiling and ours and not (filled or capped)
+    if cause == "cut_in_answer" and not can_raise and (complaint := _against_choice(now, ())):
+        return _ask_again(now, "choice_ignored", complaint)  # more of this prose would be no use
     detail = f"The reply was cut at {usage.output_tokens:,} tokens."
     if now.traits.continues and not (filled or at_window):
         thinking = cause == "cut_in_reasoning" and reply.reasoning and not turn.hurried
@@ -261,7 +265,10 @@ def _after_no_answer(now: Situation) -> Verdict:
     note = "Your last turn held no answer. Give your answer now, or call a tool."
     if now.can_only_answer:
         note = "Your last turn held no answer. Give your answer now."
-    return recover(now, "no_answer", "ask_again", keep="nothing", note=note)
+    # A model that keeps putting its answer in its thinking is asked with thinking off.
+    return recover(
+        now, "no_answer", "close_thought" if tries else "ask_again", keep="nothing", note=note
+    )
 
 
 def _unusable(now: Situation, printed: tuple[ToolCall, ...]) -> str | None:

@@ -164,8 +164,7 @@ def _plan_last_step(
     spare = now.affordable(room, prompt)
     if spare < answer and now.room.crowded:
         return AwaitRoom()
-    if spare < answer / 2:
-        excess = answer / 2 - spare
+    if (excess := answer / 2 - now.affordable(room, prompt * 1.1)) > 0:
         if compaction := context.plan_mask(excess) or context.plan_clip(excess):
             return compaction
         if before := context.plan_summary(math.inf, 200):
@@ -226,7 +225,7 @@ def _ask(
     elif turn.hurried:
         if trace.strip():  # in the model's voice, since a trace may quote tool results
             messages.append(Message("assistant", f"My notes so far:\n{trace}"))
-        notes = notes if state.stop_reason else f"{notes} {_STOP_THINKING}".lstrip()
+        notes = notes or _STOP_THINKING
     if notes:
         messages.append(Message("user", notes))
 

@@ -169,9 +169,12 @@ class State:
     def draft(self) -> tuple[str, str]:
         """The reasoning and text of the last reply, joined to what it went on from."""
         assert self.reply and self.request
-        if self.request.continues and not self.reply.restarted:
-            return self.turn.trace + self.reply.reasoning, self.turn.text + self.reply.text
-        return self.reply.reasoning, self.reply.text
+        turn, reply = self.turn, self.reply
+        if not self.request.continues or reply.restarted:
+            return reply.reasoning, reply.text
+        if reply.recanted:
+            return turn.trace + turn.text + reply.reasoning, reply.text
+        return turn.trace + reply.reasoning, turn.text + reply.text
 
     def _say(self, message: Message) -> None:
         self.messages.append(message)
@@ -185,6 +188,8 @@ class State:
         self.turn.usage += reply.usage
         if request.summary_before is not None:
             return
+        if reply.recanted:
+            self.traces.append(self.turn.text)
         if reply.reasoning:
             joined = request.continues and not reply.restarted
             self.traces.append(("" if joined or not self.traces else "\n\n") + reply.reasoning)

@@ -59,7 +59,9 @@ class PooledHttp(httpx2.AsyncClient):
         )
         response = _Response(answer, request)
         if answer.status >= 300:
-            raise Refused(answer.status, await read_at_most(response, LARGEST_ERROR), answer.headers)
+            raise Refused(
+                answer.status, await read_at_most(response, LARGEST_ERROR), answer.headers
+            )
         return response
 
     async def aclose(self) -> None:

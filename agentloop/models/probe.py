@@ -49,7 +49,7 @@ class Finding(NamedTuple):
 
 class _Probe:
     def __init__(self, model: Model) -> None:
-        self.model, self.batches = model, 0
+        self.model, self.batches, self.limit = model, 0, _LIMIT
         self.refusals: list[str] = []
 
     async def hear(self, deltas: list[Delta]) -> None:
@@ -58,8 +58,9 @@ class _Probe:
     def interrupted(self, reply: Reply) -> None:
         pass
 
-    async def ask(self, prompt: str, limit: int = _LIMIT, **fields: Any) -> Reply:
+    async def ask(self, prompt: str, limit: int = 0, **fields: Any) -> Reply:
         """One answer, after mending what can be mended as a run would."""
+        limit = limit or self.limit
         for _ in range(6):
             self.batches, limit = 0, min(limit, self.model.traits.max_output_tokens or limit)
             request = Request(messages=[Message("user", prompt)], max_tokens=limit, **fields)
@@ -79,6 +80,7 @@ async def examine(model: Model) -> AsyncIterator[Finding]:
         yield Finding("fail", "connection and key", plain.fault.message)
         return
     yield Finding("ok", "connection and key", f"{model.name} answers at {model.endpoint.base_url}")
+    probe.limit = min(4 * plain.usage.reasoning_tokens + 128, _LIMIT)  # a slow server stays quick
     streaming = _streaming(probe, plain)
     called = await probe.ask(_WEATHER, tools=_TOOLS)
     yield _reasoning(plain, called)
@@ -154,7 +156,7 @@ def _tool_calls(plain: Reply, reply: Reply) -> Finding:
         return Finding(
             "fail", "tool calls", "none came, only thinking", f"See reasoning. {_TOOL_FIX}"
         )
-    why = f"it was still going at {_LIMIT:,} tokens" if reply.truncated else "it chose not to"
+    why = "the probe's limit came first" if reply.truncated else "it chose not to"
     seen = f"the model saw the tools but made no call: {why}"
     return Finding("note", "tool calls", seen, "Try a stronger model, or tool_choice='required'.")
 
@@ -175,6 +177,8 @@ async def _tool_choice(probe: _Probe, choice: str) -> Finding:
         obeyed = bool(names) if choice == "required" else names[:1] == [choice]
         remedy = "None needed: agentloop narrows the tools, checks the reply and asks again."
     check = f"tool_choice {'named' if choice == 'get_population' else choice}"
+    if reply.truncated and not (names or reply.text):
+        return Finding("note", check, "untested: it was still thinking at the probe's limit")
     if obeyed and not (refused or reply.fault):
         return Finding("ok", check, "obeyed")
     return Finding("note", check, "refused" if refused or reply.fault else "not obeyed", remedy)

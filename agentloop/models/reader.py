@@ -41,7 +41,7 @@ class Reader:
         self.opaque: dict[str, Any] = {}
         self.pieces = 0
         """How many bits of output have come. Each is at least a token."""
-        self.thinking = self.repeating = False
+        self.thinking = self.repeating = self._recanted = False
         self._thought: list[str] = []
         self._said: list[str] = []
         self._deltas: list[Delta] = []
@@ -139,6 +139,7 @@ class Reader:
             origin=origin,
             opaque=self.opaque or None,
             restarted=restarted,
+            recanted=self._recanted and bool(self.request.prefill),
             id=self.id,
             model=self.model,
             first_output=self._first_output,
@@ -157,7 +158,7 @@ class Reader:
                 self._deltas.append(delta)
                 text, self._said = "".join(self._said).lstrip(), []
                 self._take([("reasoning", text)] if text else [])
-                self.thinking = False
+                self.thinking, self._recanted = False, True
                 continue
             self._deltas.append(delta)
             if kind == "text":
@@ -192,7 +193,7 @@ class Reader:
             return reasoning, text, True
         if prefill.closed and not reasoning.strip():
             reasoning = ""
-        return reasoning, text, bool(prefill.text and reasoning)
+        return reasoning, text, bool(prefill.text and reasoning and not self._recanted)
 
     def _usage(self, reasoning: str, text: str) -> Usage:
         usage = self.usage

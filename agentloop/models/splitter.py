@@ -44,7 +44,7 @@ class Splitter:
         self.tag = ""
         """The tag that the thinking came in, if any did."""
         self.inside = inside
-        self.lone_tag_counts = not (inside or earlier)
+        self.lone_tag_counts = not inside
         self._position, self._has_text = _Position(earlier), bool(earlier)
         self._pending = self._last = ""
         self._skip_space = False
