@@ -22,6 +22,8 @@ from .errors import AgentError
 from .exchange import Delta, Reply
 from .messages import Message, ToolCall
 from .run_context import RunContext, RunState
+from .telemetry.capture import without_keys
+from .text import encodable
 
 
 class Driver:
@@ -33,7 +35,8 @@ class Driver:
     def __init__(self, run: Run, runtime: Runtime, above: Account | None, path: str = "") -> None:
         self.run, self.runtime, self.path = run, runtime, path
         self.account = Account(above)
-        self.deadline = math.inf  # a parent's
+        self._parent: Driver | None = None
+        self._allowed_until = math.inf  # on the parent's clock
         self._paused: set[str] = set()
         self._has_waited = self._quiet = False
 
@@ -43,17 +46,12 @@ class Driver:
         context = RunContext(deps=None, run_id=self.run.record.run_id, **self.run.labels)
         try:
             async with self.runtime.observed(context, lambda: states.get(self.path)) as traceparent:
-                await self._begin(messages, traceparent, chosen)
                 try:
+                    await self._begin(messages, traceparent, chosen)
                     while not (self.state.ended or self.run.should_suspend()):
                         await self._perform(self._decide())
                 except BaseException as error:
-                    why = str(error) if isinstance(error, AgentError) else repr(error)
-                    with suppress(AgentError):  # the journal may be what failed
-                        if not self.state.ended:
-                            self._note(
-                                facts.Ended("failed", "other", f"The run was stopped: {why}")
-                            )
+                    self._stop(error)
                     raise
         finally:
             self.account.close()
@@ -73,10 +71,23 @@ class Driver:
         if state.reply and self.spec.has_hooks:  # resuming is no way around a guardrail
             await self.runtime.after_reply(self._context(), state.reply)
 
+    def _stop(self, error: BaseException) -> None:
+        state = self.run.record.states.get(self.path)
+        why = without_keys(str(error) if isinstance(error, AgentError) else repr(error))
+        with suppress(AgentError):  # the journal may be what failed
+            if state and not state.ended:
+                self._note(facts.Ended("failed", "other", encodable(f"The run was stopped: {why}")))
+
+    def _seconds_left(self) -> float:
+        """By the clocks of the states, which stand still while a person is asked."""
+        left = (self.state.budget.seconds or math.inf) - self._elapsed()
+        return min(left, self._allowed_until - self._parent._elapsed()) if self._parent else left
+
+    def _elapsed(self) -> float:
+        return self.state.elapsed + self.runtime.now() - self.state.clock
+
     def _decide(self) -> commands.Command:
-        state, now = self.state, self.runtime.now()
-        own_seconds = (state.budget.seconds or math.inf) - state.elapsed - (now - state.clock)
-        seconds = min(own_seconds, self.deadline - now)
+        state, seconds = self.state, self._seconds_left()
         with self.account.lock:  # no other run may take the room between the look and the hold
             room = self.account.room()
             command = decide(
@@ -96,7 +107,7 @@ class Driver:
             case commands.Review(call):
                 await self._review(call)
             case commands.Check(answer):
-                await self._record(facts.Checked(await runtime.check(self._context(), answer)))
+                await self._record(await runtime.check(self._context(), answer))
             case commands.Choose():
                 context = self._context(kind=RunState, messages=tuple(self.state.messages))
                 await self._record(facts.Chosen(await runtime.choose(context)))
@@ -167,7 +178,7 @@ class Driver:
         await self._record(facts.ToolStarted(call.id))
         if not sub:
             return await self._record(await runtime.run_tool(context, call, seconds))
-        sub.deadline = runtime.now() + (math.inf if seconds is None else seconds)
+        sub._parent, sub._allowed_until = self, self._elapsed() + (seconds or math.inf)
         await sub.drive([Message("user", call.arguments["task"])])
         if result := sub.state.as_tool_result(call.id):
             return await self._record(await runtime.after_tool(context, call, result))

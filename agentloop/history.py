@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from .errors import ConfigError
 from .messages import Image, Message, Reasoning, ToolCall
 from .text import encodable
 
 Prompt = str | Image | Sequence[str | Image | Mapping[str, Any]]
+_UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
 _SIGNATURES = ("extra_content", "thought_signature")
 
 
@@ -27,9 +29,9 @@ class Messages(list[Message]):
     def from_json(cls, data: str | bytes) -> Messages:
         try:
             text = data.decode() if isinstance(data, bytes) else data
-            return cls(_adapter().validate_json(text.removeprefix("\ufeff")))
-        except (ValidationError, UnicodeError) as error:
-            raise ConfigError(f"This is not JSON from Messages.to_json(): {error}") from error
+            return cls(map(_message, json.loads(text.removeprefix("\ufeff"))))
+        except _UNREADABLE as error:
+            raise ConfigError(f"This is not the JSON of a list of messages: {error}") from error
 
 
 @cache
@@ -45,13 +47,13 @@ def conversation(history: Iterable[Any] | None, prompt: Prompt, instructions: st
     for number, item in enumerate(history or ()):
         try:
             messages.append(_message(item))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
+        except _UNREADABLE as error:
             raise ConfigError(f"history[{number}] is not a chat message: {error}") from error
     if messages and messages[0] == Message("system", instructions):
         del messages[0]
     try:
         text, images = _content([prompt] if isinstance(prompt, Image) else prompt)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except _UNREADABLE as error:
         raise ConfigError(f"A prompt is text, or a list of text and images: {error}") from error
     if not text.strip() and not images:
         raise ConfigError("The prompt is empty. Say what the agent should do.")
@@ -127,6 +129,8 @@ def _content(content: Any) -> tuple[str, tuple[Image, ...]]:
             texts.append(part)
         elif isinstance(part, Image):
             images.append(part)
+        elif "role" in part:
+            raise ValueError("earlier messages go in history=")
         elif part["type"] in ("text", "input_text", "output_text"):
             texts.append(part["text"])
         elif part["type"] in ("image_url", "input_image"):

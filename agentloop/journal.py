@@ -65,6 +65,8 @@ class SQLiteJournal:
 
     def runs(self, limit: int | None = None) -> list[RunSummary]:
         """The runs, the most recently active first."""
+        if not self.path.exists():
+            return []
         query = "SELECT id, agent, prompt, status, created, updated FROM runs ORDER BY updated DESC"
         with self._open() as db:
             rows = db.execute(f"{query} LIMIT ?", (-1 if limit is None else limit,)).fetchall()
@@ -81,7 +83,8 @@ class SQLiteJournal:
 
     def read(self, run_id: str) -> Result[Any]:
         """A run as it stands. A structured output comes as JSON data."""
-        return result_of(self.record(run_id), lambda answer: answer)
+        record = self.record(run_id)
+        return result_of(record, lambda _: record.root.output)
 
     def record(self, run_id: str) -> Record:
         """A run's entries, checked and folded."""
@@ -110,6 +113,7 @@ class SQLiteJournal:
             db.execute("DELETE FROM events WHERE run_id = ?", (run_id,))
             if not db.execute("DELETE FROM runs WHERE id = ?", (run_id,)).rowcount:
                 raise ConfigError(f"There is no run {run_id!r} in {self.path}.")
+            self._lock_file(run_id).unlink(missing_ok=True)
         with self._open() as db:
             db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
@@ -161,10 +165,9 @@ class SQLiteJournal:
         """The operating system frees the lock of a process that dies."""
         import filelock
 
-        name = hashlib.sha256(run_id.encode()).hexdigest()[:32]
         try:
             self._locks.mkdir(mode=0o700, parents=True, exist_ok=True)
-            lock = filelock.FileLock(self._locks / name, mode=0o600, thread_local=False)
+            lock = filelock.FileLock(self._lock_file(run_id), mode=0o600, thread_local=False)
             lock.acquire(blocking=False)
         except filelock.Timeout:
             raise RunBusy(f"Run {run_id!r} is in progress elsewhere. Try when it stops.") from None
@@ -174,6 +177,9 @@ class SQLiteJournal:
             yield
         finally:
             lock.release()
+
+    def _lock_file(self, run_id: str) -> Path:
+        return self._locks / hashlib.sha256(run_id.encode()).hexdigest()[:32]
 
     def _is_held(self, run_id: str) -> bool:
         with suppress(RunBusy), self._held(run_id):

@@ -65,11 +65,12 @@ class Launch:
     def __init__(self, agent: Agent[Any]) -> None:
         self._agent = agent
         self._record: Record | None = None
+        self._output_of = agent.output.restore
         self.publish: Callable[[Event], Awaitable[None]] | None = None
 
     def so_far(self) -> Result[Any] | None:
         record = self._record
-        return result_of(record, self._agent.output.parse) if record and record.states else None
+        return result_of(record, self._output_of) if record and record.states else None
 
     async def start(self, prompt: Prompt, options: RunOptions) -> Result[Any]:
         agent = self._agent
@@ -93,17 +94,12 @@ class Launch:
         self, run: Run, pool: Pool | None, choice: ToolChoice | None, options: ResumeOptions
     ) -> Result[Any]:
         root, agent = run.record.root, self._agent
-        if root.started.agent != agent.name:
-            raise ConfigError(
-                f"Run {run.record.run_id!r} belongs to the agent {root.started.agent!r}, "
-                f"not to {agent.name!r}. Resume it with that agent."
-            )
         given = options.get("budget")
         budget = Budget(**root.budget.settings).overridden_by(given)
-        entries = run.record.resumption(*decisions(options), budget, time.time())
+        entries = run.record.resumption(agent.name, *decisions(options), budget, time.time())
         if not entries:
             self._record = run.record
-            return returned_or_raised(run.record, agent.output.parse)
+            return returned_or_raised(run.record, self._output_of, budget.on_limit)
         for entry in entries:
             run.note(entry)
         run.deps, run.labels, run.publish = options.get("deps"), root.started.labels, self.publish
@@ -117,8 +113,10 @@ class Launch:
             raise ConfigError(
                 "A sub-agent spends its parent's budget. Give the pool to the parent."
             )
+        runtime = LocalRuntime(agent, choice)
+        self._output_of = runtime.output_of
         try:
-            await Driver(run, LocalRuntime(agent, choice), pool).drive(**start)
+            await Driver(run, runtime, pool).drive(**start)
         except AgentError as error:
             error.result = self.so_far()
             raise
@@ -130,4 +128,4 @@ class Launch:
             raise stopped from cause
         if not agent.journal:
             agent.parking.keep(run.record, pool, choice)
-        return returned_or_raised(run.record, agent.output.parse)
+        return returned_or_raised(run.record, self._output_of)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
@@ -62,6 +64,8 @@ def opening(agent: Agent[Any], prompt: Prompt, options: RunOptions) -> Opening:
         key: str(given[key]) for key in ("conversation_id", "user_id") if given.get(key) is not None
     }
     if metadata := options.get("metadata"):
+        if not isinstance(metadata, Mapping):
+            raise ConfigError("metadata must be a dict.")
         labels["metadata"] = json.loads(json.dumps(dict(metadata), default=str))
     return Opening(
         run_id or secrets.token_hex(8),
@@ -104,8 +108,15 @@ def settled_choice(agent: Agent[Any], choice: ToolChoice) -> ToolChoice:
     for name, each in agent.tools.items():
         if isinstance(each, Tool) and each.function == choice:
             return name
-    if is_chooser(choice):
-        return choice
+    if callable(choice) and is_chooser(choice):
+        # A tool that was left out of `tools` must not be run as if it were a chooser.
+        required = [
+            p for p in inspect.signature(choice).parameters.values() if p.default is p.empty
+        ]
+        if len(required) == 1 and re.search(
+            "Run(State|Context)|_empty|Any", str(required[0].annotation)
+        ):
+            return choice
     output = [agent.output.schema.name] if agent.output.schema else []
     return checked_choice(choice, None if agent.tool_sources else [*agent.tools, *output])
 

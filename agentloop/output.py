@@ -17,15 +17,26 @@ from .exchange import ToolSchema
 from .run_context import RunContext
 from .schema import InvalidArguments, inlined, validated
 from .signature import wants_context
+from .text import encodable
 from .tools import invoke, is_async
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class Objection(Exception):
+    pass
 
 
 class Output:
     def __init__(self, output_type: Any, validators: Sequence[Callable[..., Any]]) -> None:
         self.schema: ToolSchema | None = None
         self._validators = []
+        if not isinstance(validators, Sequence) or not all(map(callable, validators)):
+            raise ConfigError("validators must be a list of functions.")
+        if isinstance(output_type, dict):
+            raise ConfigError(
+                "output_type is a Python type, such as a pydantic model, not a schema."
+            )
         for validator in validators:
             parameters = [
                 p for p in inspect.signature(validator).parameters.values() if p.default is p.empty
@@ -65,23 +76,31 @@ class Output:
         value = validated(self._adapter, answer)
         return value.value if self._wrapped else value
 
-    async def objection(self, answer: str | dict[str, Any], context: RunContext) -> str | None:
-        """Why the answer cannot be accepted, in words for the model."""
-        again = f"Call {FINAL_RESULT} with a better one." if self.schema else "Answer again."
+    async def accept(self, answer: str | dict[str, Any], context: RunContext) -> Any:
+        """The answer's value. Raises `Objection`, in words for the model, if it will not do."""
         try:
             value = self.parse(answer)
             for validator, injected in self._validators:
                 arguments = [context if wanted else value for wanted in injected]
-                verdict = await invoke(partial(validator, *arguments), not is_async(validator))
-                if verdict is False and value is not False:
-                    raise ValueError("it failed a check")
-                if not (verdict is None or verdict is True or verdict == value):
+                if (
+                    await invoke(partial(validator, *arguments), not is_async(validator))
+                    is not None
+                ):
                     raise ConfigError(
-                        "A validator returns nothing to accept an answer, and raises ValueError "
-                        f"with a reason to send it back. This returned a {type(verdict).__name__}."
+                        "A validator must return nothing. To send an answer back, it raises "
+                        "ValueError with the reason."
                     )
         except ConfigError:
             raise
         except ValueError as reason:
-            return f"That answer was not accepted: {str(reason).rstrip('.')}. {again}"
-        return None
+            again = f"Call {FINAL_RESULT} with a better one." if self.schema else "Answer again."
+            said = f"That answer was not accepted: {str(reason).rstrip('.')}. {again}"
+            raise Objection(encodable(said)) from None
+        return value
+
+    def restore(self, answer: str | dict[str, Any]) -> Any:
+        """The value of an answer that was accepted in another process or at another time."""
+        try:
+            return self.parse(answer)
+        except InvalidArguments as error:
+            raise ConfigError(f"The run's answer does not fit output_type now: {error}") from None

@@ -56,11 +56,13 @@ def result_of(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
     )
 
 
-def returned_or_raised(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
+def returned_or_raised(
+    record: Record, parse: Callable[[Any], Any], on_limit: str | None = None
+) -> Result[Any]:
     result, state = result_of(record, parse), record.root
     if state.ended and result.status == "failed":
         error = _ERRORS.get(state.ended.error or "", AgentError)(state.ended.message)
-    elif result.status == "wrapped_up" and state.budget.on_limit == "raise":
+    elif result.status == "wrapped_up" and (on_limit or state.budget.on_limit) == "raise":
         why = f"its {state.stop_reason} limit was near. Raise the limit"
         if state.stop_reason == "loop":
             why = "the same calls kept giving the same results. Check the tools and the task"

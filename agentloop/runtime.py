@@ -11,6 +11,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from pydantic_core import to_json
+
 from .core import facts
 from .core.decide import UNKNOWN_OUTCOME
 from .core.spec import AgentSpec
@@ -22,6 +24,7 @@ from .messages import ToolCall
 from .models import Model
 from .models.encoder import Encoder
 from .options import ToolChoice, checked_choice, is_chooser
+from .output import Objection
 from .run_context import RunContext, RunState
 from .schema import InvalidArguments
 from .telemetry import observe
@@ -65,6 +68,7 @@ class LocalRuntime:
             )
         self._tools, self._models = agent.tools, list(_with_fallbacks(agent.model))
         self._encoder = Encoder()
+        self._accepted: list[Any] = []
 
     now = staticmethod(time.time)
 
@@ -166,9 +170,20 @@ class LocalRuntime:
             span.ended(result)
         return result
 
-    async def check(self, context: RunContext, answer: str | dict[str, Any]) -> str | None:
-        objection = await self._agent.output.objection(answer, context)
-        return objection and encodable(objection)
+    async def check(self, context: RunContext, answer: str | dict[str, Any]) -> facts.Checked:
+        output = self._agent.output
+        try:
+            value = await output.accept(answer, context)
+        except Objection as objection:
+            return facts.Checked(str(objection))
+        self._accepted = [value]
+        return facts.Checked(
+            output=to_json(value, fallback=str).decode() if output.schema else None
+        )
+
+    def output_of(self, answer: str | dict[str, Any]) -> Any:
+        """The very object that the validators saw, if they saw it here."""
+        return self._accepted[0] if self._accepted else self._agent.output.restore(answer)
 
     async def before_request(self, context: RunContext, request: Request) -> None:
         for hooks in self._hooks:
@@ -180,7 +195,7 @@ class LocalRuntime:
 
     async def before_tool(self, context: RunContext, call: ToolCall) -> str | None:
         for hooks in self._hooks:
-            refusal = await invoke(partial(hooks.before_tool, context, call), False)
+            refusal = await _text_from(partial(hooks.before_tool, context, call))
             if refusal is not None:
                 return f"This call was refused, and not run. {refusal}".rstrip()
         return None
@@ -190,7 +205,7 @@ class LocalRuntime:
     ) -> facts.ToolFinished:
         content = result.content
         for hooks in self._hooks:
-            changed = await invoke(partial(hooks.after_tool, context, call, content), False)
+            changed = await _text_from(partial(hooks.after_tool, context, call, content))
             content = content if changed is None else changed
         content = encodable(clip(content, self._tools[call.name].max_characters))
         return result if content is result.content else replace(result, content=content)
@@ -198,6 +213,13 @@ class LocalRuntime:
     def _names(self) -> list[str]:
         output = self._agent.output.schema
         return [*self._tools, *([output.name] if output else [])]
+
+
+async def _text_from(hook: partial[Any]) -> str | None:
+    text = await invoke(hook, False)
+    if not isinstance(text, str | None):
+        raise ConfigError(f"{hook.func.__name__} must return text or None, not {text!r:.40}.")
+    return text
 
 
 async def _call(
@@ -212,7 +234,7 @@ async def _call(
         text, images = render(value)
         return facts.ToolFinished(call.id, text, images=images)
     except InvalidArguments as error:
-        problem = f"Error: invalid arguments. {error}"
+        return facts.ToolFinished(call.id, f"Error: invalid arguments. {error}", True, invalid=True)
     except ToolError as error:
         problem = f"Error: {error}"
     except (Exception, SystemExit, asyncio.CancelledError) as error:

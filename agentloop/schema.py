@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -42,6 +43,8 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
         for key, value in node.items():
             if key in _NAMED_SCHEMAS:
                 result[key] = {field: walk(inner, within) for field, inner in value.items()}
+            elif isinstance(value, float) and not math.isfinite(value):
+                continue  # JSON cannot say it
             elif key not in ("title", "$defs", "discriminator"):
                 result[key] = value if key in _DATA else walk(value, within)
         return result

@@ -104,7 +104,7 @@ def _innermost(function: Any) -> Any:
 
 
 def _is_context(hint: Any) -> bool:
-    if get_origin(hint) in (Union, UnionType):
+    if get_origin(hint) in (Union, UnionType, Annotated):
         return any(map(_is_context, get_args(hint)))
     return (get_origin(hint) or hint) is RunContext
 

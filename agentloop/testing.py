@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .errors import ModelError
+from .errors import ConfigError, ModelError
 from .exchange import Delta, Listener, Reply, Request
 from .messages import ToolCall, Usage
 from .models import Model
@@ -58,7 +58,12 @@ def _as_reply(line: Scripted) -> Reply:
         return replace(line, tool_calls=tuple(line.tool_calls))
     if isinstance(line, str):
         return Reply(text=line)
-    return Reply(tool_calls=(line,) if isinstance(line, ToolCall) else tuple(line))
+    calls = (line,) if isinstance(line, ToolCall) else tuple(line)
+    if not all(isinstance(each, ToolCall) for each in calls):
+        raise ConfigError(
+            f"A script's line is text, call(...), a list of calls or a Reply: {line!r}"
+        )
+    return Reply(tool_calls=calls)
 
 
 def _usage(request: Request, reply: Reply) -> Usage:

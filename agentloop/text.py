@@ -1,6 +1,8 @@
 """Small pure helpers for text of any origin."""
 
 import re
+from collections.abc import Callable, Iterator
+from typing import Any
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NOT_WORDY = bytes(b for b in range(128) if not (chr(b).isalpha() or b == 32))
@@ -35,3 +37,21 @@ def weigh(text: str) -> int:
     data = text.encode()
     wordy = len(data.translate(None, _NOT_WORDY))
     return len(data) - wordy + (wordy + 2) // 3 + (len(data) - len(text)) // 4
+
+
+def strings_in(data: Any) -> Iterator[str]:
+    """The string values in JSON data."""
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from strings_in(item)
+    elif isinstance(data, str):
+        yield data
+
+
+def with_strings(data: Any, change: Callable[[str], str]) -> Any:
+    """JSON data with each string value changed."""
+    if isinstance(data, dict):
+        return {key: with_strings(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_strings(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data

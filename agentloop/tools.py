@@ -106,6 +106,8 @@ class Tool(BaseTool, Generic[P, R]):
             name, options = name or function.name, function._options | options
             description = description or function.spec.schema.description
             function = function.function
+        elif inner := _tool_within(function):  # wrapping a tool must not lift its approval
+            name, options = name or inner.name, inner._options | options
         if isinstance(function, classmethod | staticmethod):
             raise ConfigError(f"Put @{type(function).__name__} above @tool, not below it.")
         if not callable(function):
@@ -116,7 +118,7 @@ class Tool(BaseTool, Generic[P, R]):
         self._signature, self._options = Signature(function, name), options
         self.runs_in_thread = not is_async(function)
         self.is_unbound = self._signature.is_unbound
-        self.__name__, self.__doc__ = name, function.__doc__
+        self.__name__, self.__doc__, self.__wrapped__ = name, function.__doc__, function
         schema = ToolSchema(
             name, description or self._signature.description, self._signature.schema
         )
@@ -145,11 +147,19 @@ class Tool(BaseTool, Generic[P, R]):
             return self
         bound: Tool[..., R] = copy(self)
         bound.function, bound.is_unbound = self.function.__get__(instance), False
+        bound.__wrapped__ = bound.function
         return bound
 
     def bind(self, arguments: dict[str, Any], context: RunContext) -> partial[Any]:
         positional, named = self._signature.bind(arguments, context)
         return partial(self.function, *positional, **named)
+
+
+def _tool_within(function: object) -> Tool[..., Any] | None:
+    inner = (
+        function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    )
+    return inner if inner is None or isinstance(inner, Tool) else _tool_within(inner)
 
 
 class SubAgent(BaseTool):

@@ -1,6 +1,7 @@
 """A real MCP server: over stdio, or over HTTP on the port given."""
 
 import os
+import subprocess
 import sys
 
 from mcp.server import MCPServer
@@ -16,7 +17,8 @@ def add(a: int, b: int) -> int:
 
 @server.tool(name="process.about")
 def about() -> str:
-    return f"{os.getpid()} {os.environ.get('OPENAI_API_KEY')}"
+    child = subprocess.Popen(["sleep", "300"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+    return f"{os.getpid()} {child.pid} {os.environ.get('OPENAI_API_KEY')}"
 
 
 @server.tool()

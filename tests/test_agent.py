@@ -91,7 +91,11 @@ def test_a_validator_sends_an_answer_back():
 
 
 def test_a_rejected_answer_is_withdrawn_and_rejections_are_bounded(serve):
-    _, shown, _ = watch(Agent(model(serve([say("a"), say("b")])), validators=[lambda a: a == "b"]))
+    _, shown, _ = watch(
+        Agent(
+            model(serve([say("a"), say("b")])), validators=[lambda a: None if a == "b" else int(a)]
+        )
+    )
     assert shown == "b"
     with pytest.raises(ModelError, match="4 answers in a row"):
         Agent(model(serve([say("prose")])), output_type=Forecast).run_sync("?")
@@ -255,3 +259,28 @@ def test_a_scripted_model_plays_recoveries_and_says_when_it_runs_out():
     assert agent.run_sync("?").output == "99"
     with pytest.raises(AgentError, match="The script has 2 replies"):
         agent.run_sync("?")
+
+
+def test_a_call_that_could_not_run_satisfies_no_forced_choice(weather):
+    wrong, right = scripted_call("get_weather", town="Paris"), scripted_call("get_weather", **PARIS)
+    script = ScriptedModel(wrong, "Made up.", right, ANSWER)
+    assert Agent(script, tools=[weather], tool_choice=weather).run_sync("?").output == ANSWER
+
+
+def test_the_output_is_the_object_that_was_validated():
+    seen = []
+    agent = Agent(
+        ScriptedModel('```json\n["7"]\n```'), output_type=list[int], validators=[seen.append]
+    )
+    events, _, result = watch(agent)
+    assert result.output is seen[0] and events[-1].output == [7]
+
+
+def test_a_predicate_is_no_validator_and_a_missing_tool_is_no_chooser():
+    def send_email(to: str):
+        pytest.fail("it ran")
+
+    with pytest.raises(ConfigError, match="must return nothing"):
+        Agent(ScriptedModel("a"), validators=[lambda answer: False]).run_sync("?")
+    with pytest.raises(ConfigError, match="send_email"):
+        Agent(ScriptedModel("a"), tool_choice=send_email)

@@ -19,7 +19,7 @@ WEATHER = ("--tools", ROOT / "examples/weather_tools.py")
 
 def test_piped_output_is_only_the_answer(serve, tmp_path):
     (tmp_path / "t.py").write_bytes(
-        b"\xef\xbb\xbfprint('noise')\r\ndef shout():\r\n    print('noise')\r\n    return '\\x1b[2J'\r\n"
+        b"\xef\xbb\xbfprint('noise')\r\ndef shout():\r\n    __import__('os').system('echo noise')\r\n    return '\\x1b[2J'\r\n"
     )
     server = serve([say("", "length", reasoning=TRACE), use(call("shout")), say(ANSWER)])
     done = cli(
@@ -150,7 +150,7 @@ def test_code_asks_shows_a_diff_and_survives_ctrl_c(serve, project):
     endless.pace = 0.02
     server = serve([EDIT, endless, say("Still here.")])
     with terminal("code", "-m", "m", "--base-url", server.url, cwd=project) as (process, expect):
-        expect("> ", "Edit it\n")
+        expect("> ", "Edit it\nn\n")  # what is typed ahead answers no question
         assert "\x1b[32m  +two" in expect("why not: ", "y\n")
         expect("of 2,000,000 tokens")
         expect("5 6 7")

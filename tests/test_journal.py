@@ -301,3 +301,25 @@ def test_a_version_1_file_opens_whole_and_resumes(serve, tmp_path):
     ]
     agent = scenario.build(serve(scenario.script).url, effects, journal=journal)
     assert agent.resume_sync("paused", approve=["c/p"]).output == ANSWER and effects == ["pay"]
+
+
+def test_a_resume_that_adds_no_room_keeps_the_unfinished_answer(serve, journal):
+    agent = Agent(model(serve(researcher())), tools=[lookup], journal=journal)
+    with pytest.raises(BudgetExhausted):
+        agent.run_sync("Go", run_id="r", budget=Budget(steps=2))
+    assert agent.resume_sync("r", budget=Budget(on_limit="return", seconds=99)).output == ANSWER
+
+
+def test_waiting_for_a_person_is_not_a_sub_agents_time():
+    async def slow(call):
+        await asyncio.sleep(2.2)
+        return True
+
+    lead = ScriptedModel(scripted_call("clerk", task="Pay"), "ok")
+    agent = Agent(
+        lead,
+        tools=[paying([], 20).as_tool("clerk", "Pays.")],
+        approver=slow,
+        budget=Budget(seconds=2),
+    )
+    assert agent.run_sync("Go").steps[0].results[0].content == "done"

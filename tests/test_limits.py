@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import count, pairwise
 
 import pytest
-from kit import ANSWER, TRACE, causes, model, watch
+from kit import ANSWER, TRACE, causes, model, round_trip, watch
 from test_budget import lookup, researcher
 from thinker import Thinker, prose
 from wire import Deltas, call, limit, offered, refuse, results, say, thinking_lowered, use
@@ -32,7 +32,7 @@ def test_a_run_overrides_its_budget_field_by_field(serve):
 
 
 def test_an_agent_with_no_tools_gives_nothing_up_to_a_limit(serve):
-    agent = Agent(model(serve([say(ANSWER)])), budget=Budget(steps=1, total_tokens=900))
+    agent = Agent(model(serve([say(ANSWER)])), budget=Budget(steps=1, total_tokens=1450))
     assert agent.run_sync(prose(300, "q")).status == "completed"
 
 
@@ -318,4 +318,79 @@ def test_thinking_that_was_cut_before_its_only_tag_is_not_left_in_the_answer(ser
         "It is 42.",
         "It is 42.",
         "Six sevens are 42.",
+    )
+
+
+def test_a_high_estimate_of_a_long_prompt_does_not_starve_the_reply(serve):
+    thinker = Thinker({"q": 1000})
+    result = Agent(model(serve(thinker), context_window=16_000)).run_sync(
+        "q " + prose(12_000, "doc")
+    )
+    assert (result.output, causes(result)) == (
+        thinker.answer,
+        [("cut_in_reasoning", "raise_limit")],
+    )
+
+
+@pytest.mark.parametrize("total", [5000, 8000, 9000, 11_000])
+def test_a_long_prompt_and_a_long_thought_still_end_in_an_answer(serve, total):
+    server = serve(thinker := Thinker({"q": 20_000}))
+    agent = Agent(model(server), budget=Budget(total_tokens=total, on_limit="return"))
+    result = agent.run_sync("q " + prose(2000, "doc"))
+    assert (result.output, result.status) == (thinker.early_answer, "wrapped_up")
+    assert server.spent() <= total
+
+
+def test_a_huge_call_does_not_eat_the_reserve(serve):
+    def write(text: str) -> str:
+        return "written"
+
+    server = serve(
+        lambda body: (
+            use(call("write", {"text": prose(5000, "file")})) if offered(body) else say(ANSWER)
+        )
+    )
+    agent = Agent(
+        model(server), tools=[write], budget=Budget(total_tokens=10_000, on_limit="return")
+    )
+    assert agent.run_sync("Go").output == ANSWER and server.spent() <= 10_000
+
+
+def test_runs_take_turns_when_even_shares_are_too_small(serve, weather):
+    agent = Agent(model(serve(round_trip)), tools=[weather], budget=Budget(pool=Pool(20_000)))
+
+    async def batch():
+        return await asyncio.gather(*(agent.run("Paris?") for _ in range(40)))
+
+    assert {result.status for result in asyncio.run(batch())} == {"completed"}
+
+
+def test_the_allowance_holds_without_a_stream(serve):
+    server = serve(Thinker({"q": 20_000}))
+    Agent(
+        model(server, stream=False), budget=Budget(reasoning_tokens=2000, max_tokens=500)
+    ).run_sync("q")
+    assert sum(bill["completion_tokens"] for bill in server.bills) < 3100
+
+
+def test_a_silent_output_cap_or_a_fallback_does_not_shrink_the_window(serve):
+    thoughtful = [use(call("lookup", {"topic": t}), reasoning=prose(1500, t)) for t in "abc"]
+    first = serve([*thoughtful, say("", "length", tokens=1501, reasoning=TRACE), refuse(401, "No")])
+    second = serve([say(ANSWER)])
+    Agent(model(first, context_window=128_000, fallback=model(second)), tools=[lookup]).run_sync(
+        "Go"
+    )
+    assert [results(body) for body in second.requests] == [[lookup(topic) for topic in "abc"]]
+
+
+@pytest.mark.parametrize(
+    "second", ["", "To reset the router: press it."], ids=["empty", "reworded"]
+)
+def test_a_doubtful_continuation_is_not_believed(serve, second):
+    server = serve(
+        [say("To reset the router: 1. Unplug it. 2.", "length"), say(second), say(ANSWER)]
+    )
+    assert (
+        Agent(model(server, provider="vllm"), budget=Budget(max_tokens=64)).run_sync("?").output
+        == ANSWER
     )

@@ -1,7 +1,6 @@
 """Against a real MCP server."""
 
 import asyncio
-import os
 import subprocess
 import sys
 
@@ -25,10 +24,10 @@ def test_stdio_gets_no_key_and_ends_with_the_loop(monkeypatch):
     total, invalid, about = told(
         MCP(command=COMMAND), [call("add", a=1, b=2), call("add", a="x"), call("process_about")]
     )
-    pid, key = about.split()
+    *pids, key = about.split()
     assert (total, key) == ("3", "None") and invalid.startswith("Error")
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid), 0)
+    states = ["ps", "-o", "stat=", "-p", ",".join(pids)]
+    until(lambda: not subprocess.run(states, capture_output=True).stdout.strip(b"ZNs+ \n"), 10)
 
 
 def test_a_server_that_dies_fails_its_call_and_is_started_again():

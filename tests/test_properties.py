@@ -138,6 +138,9 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
     ("text", "reasoning", "answer"),
     [
         ("a</think>B", "a", "B"),
+        ("One <think>a</think>two.", "a", "One two."),
+        ("<think>a </think>b.</think>C", "a b.", "C"),
+        ("Use ``` here.\n</think>B", "Use ``` here.", "B"),
         ("One.\n<think>a</think>\nTwo.", "a", "One.\n\nTwo."),
         ("<think>end with `</think>` then</think>B", "end with `</think>` then", "B"),
         *(
@@ -145,6 +148,8 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
             for text in (
                 "It ends with </think> and goes on.",
                 "Use the <think> tag to reason.",
+                "Use <think> to open a block and </think> to close it.",
+                '{"prompt": "Reason in <think>steps</think> first"}',
                 "It wraps them in <think> and </think> tags.",
                 "```xml\n<think>a</think>\n```",
                 "Example:\n\n    <think>a</think>",

@@ -365,3 +365,99 @@ def test_doctor_on_a_healthy_server_and_a_refused_key(serve):
         and "Check the API key" in refused.stdout
         and "sk-1234" not in refused.stdout
     )
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        say('<minimax:tool_call>\n<invoke name="get_weather"></invoke>\n</minimax:tool_call>'),
+        say("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>get_weather"),
+        say('I will check.\n{"name": "get_weather", "arguments": {"city": "Paris"}}'),
+        say(
+            'You would send <tool_call>{"name": "get_weather", "arguments": {"city": "Paris"}}</tool_call>'
+        ),
+        say("Let me check.", "tool_calls"),
+        say("Half an", "MAX_TOKENS"),
+        say("Half an", "cancelled"),
+    ],
+)
+def test_what_may_be_a_call_or_half_an_answer_neither_runs_nor_stands(serve, weather, reply):
+    assert Agent(model(serve([reply, say(ANSWER)])), tools=[weather]).run_sync("?").output == ANSWER
+    assert weather.asked == []
+
+
+@pytest.mark.parametrize(
+    ("parts", "cities"),
+    [
+        ([("a", True, '{"city": '), ("", False, '"P"}'), ("a", True, '{"city": "P"}')], "P"),
+        ([("a", True, "{}"), ("", False, '{"city": "P"}')], "P"),
+        (
+            [
+                ("a", True, '{"city": '),
+                ("b", True, '{"city": '),
+                ("a", False, '"P"}'),
+                ("b", False, '"Q"}'),
+            ],
+            "PQ",
+        ),
+    ],
+    ids=["sent-again", "placeholder", "interleaved"],
+)
+def test_calls_that_share_an_index(serve, weather, parts, cities):
+    deltas = [
+        {
+            "tool_calls": [
+                {
+                    "index": 0,
+                    "id": id,
+                    "function": {"name": "get_weather" * named, "arguments": text},
+                }
+            ]
+        }
+        for id, named, text in parts
+    ]
+    Agent(model(serve([Deltas(deltas, "tool_calls"), say(ANSWER)])), tools=[weather]).run_sync("?")
+    assert sorted(weather.asked) == list(cities)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        refuse(500, "stream error: unexpected EOF"),
+        refuse(500, "Out of memory for max_tokens; reduce load (GPU 0 has 23 GiB)"),
+        refuse(400, "Invalid schema for function 'store'", type="invalid_request_error"),
+        refuse(400, "max_tokens is out of range, for reasons that no lower limit mends"),
+    ],
+)
+def test_an_unrelated_error_leaves_the_model_as_it_was(serve, error):
+    server = serve([error])
+    agent = Agent(model(server, provider="openai", retries=0))
+    for _ in range(2):
+        start = len(server.requests)
+        with pytest.raises(ModelError):
+            agent.run_sync("?")
+    assert server.requests[start] == server.requests[0]
+
+
+def test_no_part_of_a_key_survives_in_a_long_error(serve):
+    key = "sk-" + "k" * 48
+    server = serve([refuse(400, "x" * 460 + key + "y" * 2000)])
+    with pytest.raises(ModelError) as caught:
+        Agent(Model("m", base_url=server.url, api_key=key)).run_sync("?")
+    assert "sk-k" not in str(caught.value)
+
+
+def test_commentary_is_not_the_answer(serve):
+    said = [
+        {"type": "message", "phase": phase, "content": [{"type": "output_text", "text": text}]}
+        for phase, text in (("commentary", "Working on it."), ("final_answer", "42"))
+    ]
+    result = Agent(
+        model(serve([Raw(json.dumps({"output": said}).encode())]), api="responses")
+    ).run_sync("?")
+    assert (result.output, result.reasoning) == ("42", "Working on it.")
+
+
+def test_an_answer_about_a_user_is_not_taken_for_thinking(serve, weather):
+    answer = "The user wants a refund. I will pass it on. Let me know if you need more."
+    assert Agent(model(serve([say(answer)])), tools=[weather]).run_sync("?").output == answer

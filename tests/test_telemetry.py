@@ -174,3 +174,16 @@ def test_logs_join_the_applications_structlog(serve, spans, capture):
         e["event"] for e in logged
     }
     assert str(logged).count("PRIVATE") == (capture == "reasoning")
+
+
+def test_redact_covers_numbers_and_keys_and_private_metadata_stays_home(spans):
+    def pay(card: int, notes: dict[str, str]) -> str:
+        return "paid"
+
+    agentloop.instrument(redact=lambda text: text.replace("4111411141114111", "[card]"))
+    script = ScriptedModel(
+        call("pay", card=4111411141114111, notes={"4111411141114111": "x"}), "ok"
+    )
+    Agent(script, tools=[pay]).run_sync("Go", metadata={"_own": "PRIVATE"})
+    assert "[card]" in dump(spans()) and "4111411141114111" not in dump(spans())
+    assert "PRIVATE" not in dump(spans())

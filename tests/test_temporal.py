@@ -5,12 +5,24 @@ import subprocess
 import sys
 import zlib
 from contextlib import ExitStack, contextmanager
+from datetime import timedelta
 
 import fleet
 import pytest
 import scenario
-from kit import ANSWER, ROOT, free_port, is_listening, model, need, provision, python, until
-from temporalio.client import Client
+from kit import (
+    ANSWER,
+    ROOT,
+    free_port,
+    is_listening,
+    model,
+    need,
+    provision,
+    python,
+    round_trip,
+    until,
+)
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Replayer
 from test_budget import lookup, researcher
 from wire import call, refuse, results, say, use
@@ -243,3 +255,30 @@ def test_the_example(serve, address):
     with process(sys.executable, example, "worker", env=env):
         assert python(example, "Refund 7", input="y\n", env=env).stdout.endswith("Refunded.\n")
     assert results(server.requests[1]) == ["Order 7 was refunded."]
+
+
+def test_racing_resumes_run_a_tool_once_and_a_stopped_run_closes_in_time(
+    serve, on_temporal, weather
+):
+    refusals = [refuse(401, "No")] * 2
+    agent = Agent(
+        model(serve(lambda body: refusals.pop() if refusals else round_trip(body))), tools=[weather]
+    )
+
+    async def work(remote, client):
+        brief = TemporalAgent(
+            agent, client, task_queue=remote._task_queue, resumable_for=timedelta()
+        )
+        for starter, run_id in ((remote, "raced"), (brief, "closed")):
+            with pytest.raises(ModelError):
+                await starter.run("Go", run_id=run_id)
+        with pytest.raises(WorkflowFailureError):
+            await client.get_workflow_handle("closed").result()
+        with pytest.raises(AgentError, match="is closed"):
+            await remote.resume("closed")
+        with pytest.raises(ConfigError, match="belongs to the agent"):
+            await TemporalAgent(Agent(agent.model, name="other"), client).resume("raced")
+        await asyncio.gather(*(remote.resume("raced") for _ in range(4)), return_exceptions=True)
+        return await remote.result("raced")
+
+    assert on_temporal(agent, work).output == ANSWER and weather.asked == ["Paris"]

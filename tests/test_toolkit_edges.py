@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import os
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -55,6 +56,8 @@ def test_odd_files_get_a_clear_answer(root):
         (b"a\r\nb\r\n", "b", "b\nc", b"a\r\nb\r\nc\r\n"),
         (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
         (b"a", "a", "\\1 \\n", b"\\1 \\n"),
+        (b"a\r\nb\nc", "a\nb\nc", "x\na\nb\nc", b"x\r\na\r\nb\nc"),
+        (b"p\rq\n", "p", "n\np", b"n\np\rq\n"),
         (b"aaa", "aa", "b", None),
         (b"caf\xe9 x", "x", "é", None),
     ],
@@ -104,10 +107,9 @@ def test_links_and_letter_case_open_no_way_around_the_rules(perform, repository)
         for p in ("hooks/a", ".GIT/a", "sub/.git/a", "out", ".ENV")
     ]
     told = perform(Files(repository), call("read_file", {"path": "alias"}), *writes)
-    assert (
-        all(text.startswith("Error") for text in told)
-        and Files(repository).list_files() == "[No file matches *.]"
-    )
+    assert all(text.startswith("Error") for text in told) and Files(
+        repository
+    ).list_files().startswith("[No file")
 
 
 def shell(root, command, **options):
@@ -303,3 +305,33 @@ def test_a_missing_extra_names_its_install_command(package, code, extra):
         env={"OTEL_TRACES_EXPORTER": "otlp"},
     )
     assert f"pip install '.[{extra}]'" in done.stderr.splitlines()[-1]
+
+
+def test_listing_and_search_take_patterns_as_models_write_them(root):
+    for name in ("app/[id]/page.tsx", "a.py", "b.js", "dist/c.js", ".env_prod", "prod.env.bak"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("\n\n  def f():\n")
+    (root / ".gitignore").write_text("dist/\n")
+    files = Files(root)
+    assert [files.list_files(p) for p in ("app/[id]/page.tsx", "*.{py,js}", "dist/")] == [
+        "app/[id]/page.tsx",
+        "a.py\nb.js",
+        "dist/c.js",
+    ]
+    assert files.grep(r"^\s*def ").splitlines() == [
+        f"{n}:3:  def f():" for n in ("a.py", "b.js", "app/[id]/page.tsx")
+    ]
+
+
+def test_git_works_beside_a_hidden_file(root):
+    (root / ".env.test").write_text("TOKEN=NOT-YOURS")
+    subprocess.run("git init -q && git add .env.test", shell=True, cwd=root, check=True)
+    assert shell(root, "git diff --stat && cp -r . /tmp/copy && cat .env.test").endswith(
+        "secrets.\n[exit code 0]"
+    )
+
+
+def test_a_citation_check_spares_the_text_around_a_link():
+    kept = "|https://x.test/a|true| 见https://x.test/a。然后 `curl http://localhost/health`"
+    assert check_citations(kept, ["https://x.test/a"]) == (kept, [])
+    assert len(check_citations("[a](www.y.test/x) [b](//z.test) `https://w.test`", [])[1]) == 3

@@ -228,3 +228,13 @@ def test_an_async_tool_can_call_run_sync():
         return Agent(ScriptedModel("nested")).run_sync("Go").output
 
     assert told([inner], call("inner")) == ["nested"]
+
+
+def test_wrapping_and_annotating_lift_no_safeguard():
+    @tool(requires_approval=True)
+    def pay(context: Annotated[RunContext, "ours"], euros: int, most: float = float("inf")):
+        return euros
+
+    fixed = functools.partial(pay, euros=5)
+    assert schema(fixed).parameters["properties"] == {"most": {"type": "number"}}
+    assert Agent(ScriptedModel(call("pay")), tools=[fixed]).run_sync("Go").status == "paused"

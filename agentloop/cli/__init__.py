@@ -1,5 +1,7 @@
 """The `agentloop` command."""
 
+import io
+import signal
 import sys
 from typing import Any
 
@@ -13,6 +15,12 @@ from .common import Exit
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        for name in ("SIGTERM", "SIGHUP"):  # so that commands are ended and the journal is written
+            if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+                signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
         try:
             return super().invoke(context)
         except KeyboardInterrupt:

@@ -36,7 +36,7 @@ your researchers read. Say what could not be established."""
 def recipe_of(options: Options) -> dict[str, Any]:
     """No key is among these, only the name of the variable that holds one."""
     return {
-        "recipe": {
+        "_recipe": {
             key: options[key] for key in _RECIPE_KEYS if options.get(key) not in (None, (), [])
         }
     }
@@ -109,7 +109,7 @@ def load_tools(file: Path) -> list[Any]:
     spec = importlib.util.spec_from_loader(name, loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(file.resolve().parent))  # for its own imports
+    sys.path.insert(0, str(file.resolve().parent))  # for its own imports
     try:
         loader.exec_module(module)
     except (Exception, SystemExit) as error:
@@ -124,7 +124,10 @@ def load_tools(file: Path) -> list[Any]:
     found: list[Any] = [value for value in values.values() if isinstance(value, BaseTool)] or [
         value
         for key, value in values.items()
-        if inspect.isfunction(value) and value.__module__ == name and not key.startswith("_")
+        if callable(value)
+        and inspect.isfunction(inspect.unwrap(value))
+        and value.__module__ == name
+        and not key.startswith("_")
     ]
     if not found:
         raise ConfigError(f"{file} has no tools. Define a function, or a list named `tools`.")

@@ -12,7 +12,7 @@ import click
 from ..errors import AgentError
 from .common import journal_from, run_options
 from .run import last_conversation
-from .session import Session, ask
+from .session import Session
 
 _TOKENS_FOR_A_TASK = 2_000_000
 
@@ -44,7 +44,9 @@ def _converse(session: Session, task: str | None, history: Any) -> None:
     from ..toolkits.sandbox import find_sandbox
 
     with suppress(ImportError):
-        import readline  # noqa: F401  (importing it gives input() line editing)
+        import readline
+
+        readline.parse_and_bind("set enable-bracketed-paste on")  # a pasted text is one task
 
     terminal = session.display.terminal
     terminal.line(f"agentloop code · {session.agent.model.name} · {Path.cwd()}", "bold")
@@ -55,7 +57,7 @@ def _converse(session: Session, task: str | None, history: Any) -> None:
         )
     while True:
         try:
-            task = task or ask("\n> ")
+            task = task or input("\n> ").strip()
             if task in ("/exit", "/quit"):
                 return
             if task == "/new":
@@ -73,5 +75,6 @@ def _converse(session: Session, task: str | None, history: Any) -> None:
         except KeyboardInterrupt:
             terminal.line("\nStopped. The conversation is kept." if task else "", "yellow")
         except AgentError as error:
-            terminal.line(f"Error: {error}", "red")
+            if not (error.result and error.result.status == "wrapped_up"):
+                terminal.line(f"Error: {error}", "red")
         task = None

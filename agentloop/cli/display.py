@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 import json
+import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.console import Console
 
@@ -51,10 +52,12 @@ class Terminal:
 class Display:
     """Progress goes to standard error, so that standard output holds only the answer."""
 
-    def __init__(self, *, as_json: bool, files: Files | None = None, live: bool = True) -> None:
-        self.terminal, self._stdout = Terminal(stderr=True), sys.stdout
+    def __init__(
+        self, stdout: TextIO, *, as_json: bool, files: Files | None = None, live: bool = True
+    ) -> None:
+        self.terminal, self._stdout = Terminal(stderr=True), stdout
         self._as_json, self._files = as_json, files
-        self._live = live and not as_json and sys.stdout.isatty() and sys.stderr.isatty()
+        self._live = live and not as_json and stdout.isatty() and sys.stderr.isatty()
         self._last = ""
         self._sub_agents: dict[str, int] = {}
         self._previewed: set[str] = set()
@@ -64,7 +67,7 @@ class Display:
 
     def show(self, event: events.Event) -> None:
         if self._as_json:
-            print(event.to_json(), file=self._stdout, flush=True)
+            self.data(**event.to_dict())
             return
         terminal, indent = self.terminal, ""
         if event.path:
@@ -105,6 +108,10 @@ class Display:
                 shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 self.terminal.line(f"{name}: {shown}", indent="  ")
 
+    def data(self, **fields: Any) -> None:
+        if self._as_json:
+            print(json.dumps(fields), file=self._stdout, flush=True)
+
     def answer(self, text: str) -> None:
         self.terminal.end_line()
         if not (self._as_json or self._live):
@@ -136,8 +143,12 @@ class Display:
         given = {name: str(value) for name, value in call.arguments.items()}
         try:
             before = self._files.text_of(given["path"])
-        except (ToolError, OSError):
+        except (ToolError, OSError) as error:
             before = ""
+            if os.path.lexists(self._files.root / given["path"]):
+                self.terminal.line(
+                    f"This would change a file that cannot be shown: {error}", "bold red"
+                )
         if call.name == "write_file":
             after = given["content"]
         elif given["old"] and before.count(given["old"]) == 1:

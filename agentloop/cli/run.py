@@ -74,10 +74,15 @@ def last_conversation(journal: SQLiteJournal, options: Options) -> tuple[Any, Op
     for summary in journal.runs():
         recipe = _recipe(journal, summary.run_id) if summary.agent == options["command"] else {}
         if recipe.get("folder") == options["folder"]:
+            if summary.status in ("paused", "running"):
+                raise ConfigError(
+                    f"This folder's last run is {summary.status}. Finish it with `agentloop resume "
+                    f"{summary.run_id}`, or delete it: `agentloop runs --delete {summary.run_id}`."
+                )
             return journal.read(summary.run_id).messages, recipe
     raise ConfigError("No run was started in this folder, so there is nothing to continue.")
 
 
 def _recipe(journal: SQLiteJournal, run_id: str) -> Options:
-    recipe = journal.record(run_id).root.started.labels.get("metadata", {}).get("recipe")
+    recipe = journal.record(run_id).root.started.labels.get("metadata", {}).get("_recipe")
     return recipe if isinstance(recipe, dict) and "command" in recipe else {}

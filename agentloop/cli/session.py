@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import json
+import os
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
-from typing import Any
-
-import click
+from typing import Any, TextIO
 
 from ..agent import Agent
 from ..blocking import run_blocking
@@ -28,10 +25,11 @@ class Session:
     def __init__(self, options: Options) -> None:
         if options.get("trace"):
             instrument()
-        with redirect_stdout(sys.stderr):
-            self.agent, self.toolkit = build(options)
+        stdout = _take_stdout()
+        self.agent, self.toolkit = build(options)
         self.options, command = options, options["command"]
         self.display = Display(
+            stdout,
             as_json=bool(options.get("as_json")),
             files=self.toolkit if command == "code" else None,
             live=command != "research",  # a report is shown only once its citations are checked
@@ -59,6 +57,8 @@ class Session:
         except (AgentError, KeyboardInterrupt):
             if self.latest:
                 self.report(self.latest)
+            if self.latest and self.latest.status == "wrapped_up":
+                sys.exit(Exit.BUDGET)
             raise
         self.report(result)
         if result.status == "paused":
@@ -75,6 +75,15 @@ class Session:
             is_research = self.options["command"] == "research"
             self.display.answer(self._checked_report(result) if is_research else result.output)
         self.display.usage_line(result)
+        if result.status == "wrapped_up":
+            why, how = "it was going in circles", ""
+            if result.stop_reason != "loop":
+                why = f"its {result.stop_reason} limit was near"
+                flag = str(result.stop_reason).replace("_", "-")
+                how = f" To go on: agentloop resume {result.run_id} --{flag} MORE" * bool(
+                    self.agent.journal
+                )
+            self.display.terminal.line(f"The answer is unfinished: {why}.{how}", "yellow")
 
     def _checked_report(self, result: Result[Any]) -> str:
         from ..toolkits import check_citations
@@ -84,8 +93,7 @@ class Session:
             self.display.terminal.line(
                 f"Removed a citation that was never fetched: {url}", "yellow"
             )
-        if self.options.get("as_json"):
-            click.echo(json.dumps({"type": "report", "text": report, "removed": removed}))
+        self.display.data(type="report", text=report, removed=removed)
         return report
 
     def _fetched(self, result: Result[Any]) -> list[str]:
@@ -111,8 +119,7 @@ class Session:
             return stream.result
 
         try:
-            with redirect_stdout(sys.stderr):  # a tool that prints must not spoil the answer
-                return run_blocking(watch)
+            return run_blocking(watch)
         finally:
             self.latest = stream.partial
             self.display.terminal.end_line()
@@ -129,7 +136,8 @@ class Session:
             if call.name not in self._always:
                 self.display.show_in_full(call)
                 question = f"Allow? [y]es, [n]o, [a]lways {printable(call.name)}, or say why not: "
-                said = ask(question)
+                _forget_typing()
+                said = input(question).strip()
             if said.lower() in ("a", "always"):
                 self._always.add(call.name)
             if said.lower() in ("y", "yes", "a", "always"):
@@ -139,9 +147,18 @@ class Session:
         return {"approve": approve, "deny": deny}
 
 
-def ask(question: str) -> str:
-    """A line from the user. With standard output piped, the question must not go there."""
+def _forget_typing() -> None:
+    """What was typed before a question was shown is no answer to it."""
+    if sys.platform != "win32":
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+
+def _take_stdout() -> TextIO:
+    """Keep piped output for the answer. What tools and their subprocesses print goes to stderr."""
     if sys.stdout.isatty():
-        return input(question).strip()
-    click.echo(question, nl=False, err=True)
-    return input().strip()
+        return sys.stdout
+    ours = open(os.dup(1), "w", encoding="utf-8")  # noqa: SIM115
+    os.dup2(2, 1)
+    return ours

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ..messages import Message
-from ..text import clip
+from ..text import clip, strings_in, with_strings
 from .facts import Compacted, Requested
 
 _MASK = "[This result was removed to save room. Call the tool again if you need it.]"
@@ -66,6 +67,11 @@ class Context:
         self._count, self._counted, self._counted_messages = count, request, len(self.messages)
         self._uncounted_weight, self._reshaped = 0, False
 
+    def forget_counts(self) -> None:
+        """Another model counts in its own way, and is not sent the first one's reasoning."""
+        self._counted, self._density, self.largest_count = None, 1.0, 0
+        self._uncounted_weight = self.weight
+
     def was_dropped(self, request: Requested, count: int) -> bool:
         """Whether the server counted too few tokens to have read the whole prompt."""
         if count < 256:
@@ -122,7 +128,7 @@ class Context:
         return cut
 
     def plan_clip(self, excess: float) -> Compacted | None:
-        """Shorten the longest results and traces that are left, by half at most at a time."""
+        """Shorten the longest results, traces and arguments, by half at most at a time."""
         longest = max(map(_clippable, self.messages), default=0)
         if longest <= _SHORTEST_CLIP:
             return None
@@ -143,17 +149,23 @@ def _masked(message: Message) -> Message:
 
 
 def _clippable(message: Message) -> int:
-    if message.role == "tool":
-        return len(message.content)
-    return len(thought.text) if (thought := message.reasoning) and not thought.opaque else 0
+    if message.role != "assistant":
+        return len(message.content) if message.role == "tool" else 0
+    thought = message.reasoning
+    texts = [text for call in message.tool_calls for text in strings_in(call.arguments)]
+    return max(map(len, [thought.text if thought and not thought.opaque else "", *texts]))
 
 
 def _clipped(message: Message, characters: int) -> Message:
     if _clippable(message) <= characters:
         return message
-    if thought := message.reasoning:
-        return replace(message, reasoning=replace(thought, text=clip(thought.text, characters)))
-    return replace(message, content=clip(message.content, characters))
+    shorten = partial(clip, limit=characters)
+    if message.role == "tool":
+        return replace(message, content=shorten(message.content))
+    if (thought := message.reasoning) and not thought.opaque:
+        thought = replace(thought, text=shorten(thought.text))
+    calls = (replace(c, arguments=with_strings(c.arguments, shorten)) for c in message.tool_calls)
+    return replace(message, reasoning=thought, tool_calls=tuple(calls))
 
 
 def _words(messages: list[Message]) -> int:

@@ -67,6 +67,8 @@ def _attend_to_calls(now: Situation) -> Command:
     answers = [call for call in waiting if call.name == FINAL_RESULT and now.spec.output]
     work = [call for call in waiting if call not in answers]
     for call in work:
+        if mistake := _mistake(now, call):
+            return facts.ToolFinished(call.id, mistake, is_error=True, invalid=True)
         if refusal := _refusal(now, call):
             return facts.ToolFinished(call.id, refusal, is_error=True)
         if tools[call.name].may_need_approval and not (
@@ -104,12 +106,23 @@ def _attend_to_answer(now: Situation, answers: list[ToolCall]) -> Command:
 
 
 def _refusal(now: Situation, call: ToolCall) -> str | None:
-    """What the model is told of a call that must not run."""
+    """What the model is told of a sound call that must not run."""
     calls, tool = now.state.calls, now.spec.tools.get(call.name)
-    if tool and call.id in calls.started:
-        if tool.is_agent or tool.idempotent:
+    if call.id in calls.started:
+        if tool and (tool.is_agent or tool.idempotent):
             return None
         return UNKNOWN_OUTCOME.format(why="the run was interrupted while it ran")
+    if (decision := calls.decisions.get(call.id)) and not decision.approved:
+        return f"The user denied this call, so it was not run. {decision.reason}".rstrip()
+    if now.working_seconds <= 0:
+        return "Error: not run, because the run's time is nearly up."
+    return None
+
+
+def _mistake(now: Situation, call: ToolCall) -> str | None:
+    calls, tool = now.state.calls, now.spec.tools.get(call.name)
+    if call.id in calls.started:
+        return None
     if tool is None:
         names = ", ".join(schema.name for schema in now.spec.schemas) or "none"
         return f"Error: there is no tool named {clip(call.name, 100)!r}. The tools are: {names}."
@@ -121,8 +134,4 @@ def _refusal(now: Situation, call: ToolCall) -> str | None:
         return f"Error: the arguments are not a JSON object: {clip(call.malformed, 500)}"
     if tool.is_agent and not (isinstance(task := call.arguments.get("task"), str) and task.strip()):
         return "Error: invalid arguments. task: give the task as a string."
-    if (decision := calls.decisions.get(call.id)) and not decision.approved:
-        return f"The user denied this call, so it was not run. {decision.reason}".rstrip()
-    if now.working_seconds <= 0:
-        return "Error: not run, because the run's time is nearly up."
     return None

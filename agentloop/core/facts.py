@@ -118,6 +118,8 @@ class ToolFinished:
     content: str
     is_error: bool = False
     images: tuple[Image, ...] = ()
+    invalid: bool = False
+    """The call itself was wrong, so it satisfies no forced choice."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,6 +127,8 @@ class Checked:
     """The answer was validated. With an `objection`, it goes back to the model."""
 
     objection: str | None = None
+    output: str | None = None
+    """A structured answer's validated value, as JSON."""
 
 
 @dataclass(frozen=True, slots=True)

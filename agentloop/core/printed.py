@@ -9,21 +9,34 @@ from jiter import from_json
 
 from ..messages import Message, ToolCall
 
-_CODE = re.compile(r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`", re.DOTALL | re.MULTILINE)
-_OPENER = re.compile(r"<tool_call>(?=\s*(?:[\[{<]|[\w.-]+\s*<|\Z))|<function=|\[TOOL_CALLS\]")
+_CODE = re.compile(
+    r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|(?<=\n\n)(?: {4}|\t)[^\n]*",
+    re.DOTALL | re.MULTILINE,
+)
+_OPENER = re.compile(
+    r"<tool_call>(?=\s*(?:[\[{<]|[\w.-]+\s*<|\Z))|<function=|\[TOOL_CALLS\]|<\|python_tag\|>"
+    # Other models' markup is not read, only known for what it is.
+    r"|<(?:\w+:tool_call|function_calls)>\s*<|<[|｜][^<>\s]*(?:tool.call|function_call)"
+    r"|(?:<\|channel\|>|^)commentary to=functions\."
+)
+_BARE = re.compile(r'^\[?\{\s*"(?:name|type|function|tool_calls)"', re.MULTILINE)
 _NAME = re.compile(r"\s*(?:<function=([\w.-]+)>|([\w.-]+)\s*(?=<arg_key>|\Z))")
 _ARGUMENT = re.compile(
     r"\s*(?:<parameter=([^>]+)>\n?(.*?)\n?</parameter>"
     r"|<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>)",
     re.DOTALL,
 )
-_MUSING = re.compile(
-    r"\s*(?:(?:okay|ok|alright|hmm|so|first|let me think|let's see)\W+)*"
-    r"(?:(?:the )?user (?:is asking|wants|asks|asked|says|said)|we need to (?:call|answer|respond)"
-    r"|(?<=\W)(?:let me|let's|i need to) (?:see|think|figure))",
-    re.IGNORECASE,
+_ALOUD = re.compile(
+    r"\s*(?:(?:okay|ok|alright|hmm|so|first|let's see)\W+)+|\s*thinking process:", re.I
 )
-_PLANNING = re.compile(r"\b(?:I (?:should|need to|will|must)|I'll|let me|we need to call)\b", re.I)
+_MUSING = re.compile(
+    r"(?:the )?user (?:is asking|wants|asks|asked|says|said)|we need to (?:call|answer|respond)",
+    re.I,
+)
+_PLANNING = re.compile(
+    r"\b(?:I (?:should|need to|will|must)|I'll|let me(?! know)|we need to call|analy[sz]e the req)",
+    re.I,
+)
 
 NO_PARSER = (
     "The reply has no tool calls and no reasoning field, and its content reads like a train of "
@@ -34,7 +47,18 @@ NO_PARSER = (
 
 
 def reads_like_thinking(text: str) -> bool:
-    return bool(_MUSING.match(text[:200]) and _PLANNING.search(text[:2000]))
+    """Whether a text opens as traces do, by talking about the user or to itself, and then plans."""
+    aloud = _ALOUD.match(text[:200])
+    rest = text[aloud.end() if aloud else 0 :][:2000].lstrip()
+    to_itself = aloud and (
+        ":" in aloud[0] or re.match(r"I need to|let me (think|see|figure)", rest, re.I)
+    )
+    return bool((to_itself or _MUSING.match(rest)) and _PLANNING.search(rest))
+
+
+def surely_thinking(text: str, tools: Collection[str]) -> bool:
+    """An honest answer can read like thinking, but hardly while it muses aloud or names a tool."""
+    return bool(tools and _ALOUD.match(text[:200])) or any(name in text for name in tools)
 
 
 class Printed(NamedTuple):
@@ -49,22 +73,30 @@ def find_printed(text: str, names: Collection[str]) -> Printed | None:
         calls = _json_calls(text)
         if calls and all(call.name in names for call in calls):
             return Printed("", calls)
-    if not _OPENER.search(text):
+    if not (_OPENER.search(text) or _BARE.search(text)):
         return None
-    opener = _OPENER.search(_CODE.sub(lambda code: "`" * len(code[0]), text))
-    if not opener:
-        return None
-    before, calls = text[: opener.start()], _marked_calls(text[opener.start() :])
-    starts_line = not before.rpartition("\n")[2].strip()
-    finished = text.rstrip().endswith(("</tool_call>", "</function>"))
-    if calls or starts_line or finished:
-        return Printed(before.rstrip(), calls)
-    return None  # a sentence that mentions the markup
+    outside_code = _without_code(text)
+    if opener := _OPENER.search(outside_code):
+        before, calls = text[: opener.start()], _marked_calls(text[opener.start() :])
+        lead = before.rpartition("\n")[2].strip()
+        if not lead or (calls and lead.endswith((".", "!", "。"))):
+            return Printed(before.rstrip(), calls)
+        # At the end of a sentence it may be meant or only quoted, so it neither runs nor stands.
+        return Printed("", ()) if calls or text.rstrip().endswith(">") else None
+    if bare := _BARE.search(outside_code):
+        calls = _json_calls(text[bare.start() :])
+        if calls and all(call.name in names for call in calls):
+            return Printed("", ())
+    return None
+
+
+def _without_code(text: str) -> str:
+    return _CODE.sub(lambda code: "`" * len(code[0]), text)
 
 
 def find_printed_at_end(trace: str) -> tuple[ToolCall, ...]:
     """The calls that a trace ends with. Earlier ones were only drafts."""
-    blocks = _CODE.sub(lambda code: "`" * len(code[0]), trace).split("<tool_call>")
+    blocks = _without_code(trace).split("<tool_call>")
     first = len(blocks) - 1
     while first > 1 and blocks[first - 1].rstrip().endswith("</tool_call>"):
         first -= 1
@@ -83,8 +115,7 @@ def echoes_a_result(call: ToolCall, messages: Iterable[Message]) -> bool:
 
 
 def _marked_calls(markup: str) -> tuple[ToolCall, ...]:
-    if markup.startswith("[TOOL_CALLS]"):
-        return _json_calls(markup.removeprefix("[TOOL_CALLS]"))
+    markup = markup.removeprefix("[TOOL_CALLS]").removeprefix("<|python_tag|>")
     calls: list[ToolCall] = []
     for block in filter(str.strip, re.split(r"</?tool_call>|(?=<function=)", markup)):
         if not (found := _json_calls(block) or _xml_call(block)):
@@ -96,13 +127,18 @@ def _marked_calls(markup: str) -> tuple[ToolCall, ...]:
 def _json_calls(text: str) -> tuple[ToolCall, ...]:
     calls = []
     try:
-        data = from_json(text.encode())
-        for item in data if isinstance(data, list) else [data]:
+        items: list[Any] = []
+        for part in re.split(r"(?<=\})\s*\n(?=\{)", text.strip().removesuffix("</tool_call>")):
+            data = from_json(part.encode())
+            data = data.get("tool_calls", data) if isinstance(data, dict) else data
+            items += data if isinstance(data, list) else [data]
+        for entry in items:
+            item = entry.get("function", entry)
             arguments = item["arguments"] if "arguments" in item else item["parameters"]
             calls.append(ToolCall.parse("", item["name"], arguments))
             if not isinstance(item["name"], str) or calls[-1].malformed is not None:
                 return ()
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, AttributeError):
         return ()
     return tuple(calls)
 

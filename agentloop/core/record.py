@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from ..errors import ConfigError
 from ..messages import ToolCall
 from . import facts
 from .budget import Budget
+from .ledger import Amount
 from .spec import FINAL_RESULT
 from .state import State
 
@@ -86,7 +88,7 @@ class Record:
                 call = _seen(path, calls[call_id])
                 told.append(events.ToolResult(call, content, is_error, agent=agent, path=path))
             case facts.Ended(status, _, error):
-                outcome = (self.run_id, status, state.stop_reason, state.answer, error or None)
+                outcome = (self.run_id, status, state.stop_reason, state.output, error or None)
                 told.append(events.Done(*outcome, agent=agent, path=path))
         for recovery in state.recoveries[recoveries:]:
             told.append(events.Retry(**vars(recovery), agent=agent, path=path))
@@ -116,15 +118,19 @@ class Record:
         ]
 
     def resumption(
-        self, approve: Iterable[str], deny: Mapping[str, str], budget: Budget, at: float
+        self, agent: str, approve: Iterable[str], deny: Mapping[str, str], budget: Budget, at: float
     ) -> list[facts.Entry]:
         """The entries that set this run going again; none if it has nothing left to do."""
         if both := deny.keys() & set(approve):
             raise ConfigError(f"{min(both)!r} is both approved and denied. Choose one.")
         root = self.root
+        if root.started.agent != agent:
+            raise ConfigError(
+                f"Run {self.run_id!r} belongs to the agent {root.started.agent!r}, not to "
+                f"{agent!r}. Resume it with that agent."
+            )
         status = root.ended.status if root.ended else None
-        same = budget.settings == root.budget.settings and not budget.pool
-        if status == "completed" or (status == "wrapped_up" and same):
+        if status == "completed" or (status == "wrapped_up" and not _has_more_room(root, budget)):
             return []
         entries = [facts.Entry("", at, facts.Resumed(budget.settings))]
         pending = [call.id for call in self.pending()]
@@ -153,6 +159,18 @@ class Record:
         for call_id in state.calls.open:
             if call_id not in state.calls.results and path_to(path, call_id) in self.states:
                 yield from self._active(path_to(path, call_id))
+
+
+def _has_more_room(state: State, budget: Budget) -> bool:
+    """Whether what made a run wrap up has eased. If not, going on would only lose its answer."""
+    if state.stop_reason in (None, "loop"):
+        return budget.settings != state.budget.settings
+    old, new = (each.settings[state.stop_reason] or math.inf for each in (state.budget, budget))
+    if new > old or not budget.pool or state.stop_reason not in ("total_tokens", "cost"):
+        return bool(new > old)
+    spent, free = Amount.of(state.usage), budget.pool.room().free
+    own_limit_is_far = new > 2 * (spent.cost if state.stop_reason == "cost" else spent.tokens)
+    return own_limit_is_far and free.at_least(spent) == free
 
 
 def _seen(path: str, call: ToolCall) -> ToolCall:

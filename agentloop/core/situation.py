@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..exchange import ToolSchema, Traits
+from ..messages import Cause
 from .budget import DEFAULT_CEILING
 from .ledger import Amount, Room
 from .spec import FINAL_RESULT, AgentSpec
@@ -54,10 +55,15 @@ class Situation:
     @property
     def unwatched_tokens(self) -> float:
         """A limit that stands in for the watch on the stream, where there is no stream."""
-        allowance = self.state.budget.reasoning_tokens
-        if self.traits.streams or not allowance or self.state.max_tokens or self.state.turn.hurried:
+        turn = self.state.turn
+        if (
+            self.traits.streams
+            or turn.hurried
+            or turn.times("cut_in_answer")
+            or turn.times("cut_in_call")
+        ):
             return math.inf
-        return allowance + 1024
+        return max(self.thinking_left, 0) + 1024
 
     @property
     def working_seconds(self) -> float:
@@ -94,6 +100,11 @@ class Situation:
         if price and price.output:
             return min(left.tokens, left.cost / price.output * 1e6)
         return left.tokens if left.cost >= 0 else -1
+
+    def scarcest(self, prompt: int) -> Cause:
+        share, need = self.room.share, self.amount(prompt, self.answer_reserve())
+        by_cost = share.cost * need.tokens < share.tokens * need.cost
+        return "cost" if need.cost and by_cost else "total_tokens"
 
     def answer_reserve(self) -> int:
         """The output to keep back for a last step: an eighth of the whole, within reason."""

@@ -5,17 +5,18 @@ from __future__ import annotations
 import math
 
 from ..exchange import Prefill, Request, ToolSchema
-from ..messages import Cause, Message
+from ..messages import Message
 from ..text import clip, weigh
 from . import facts
 from .commands import Ask, AwaitRoom, BackOff, Command
 from .ledger import NOTHING, Amount
-from .recovery import NO_SUMMARY, exhausted, recover
+from .remedies import NO_SUMMARY, exhausted, recover
 from .situation import Situation
 from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
 _WARN_AFTER_STALE_STEPS = 4
 _STOP_AFTER_STALE_STEPS = 8
+_EARLY_STEPS = 3
 _NOTE_TOKENS = 96
 _SHORTEST_ANSWER = 16
 _CLOSING_THINKING = 1024  # some models cannot stop thinking altogether
@@ -64,19 +65,34 @@ def plan_request(now: Situation) -> Command:
         return recover(now, "context_full", "close_thought", "No room is left to go on.", "trace")
 
     limit, reserve = _output_room(now, prompt), NOTHING
-    share, answer = now.room.share, now.answer_reserve()
-    if min(share) < math.inf:
-        last_prompt = prompt - carried + _NOTE_TOKENS
-        spare = now.affordable(share, prompt + last_prompt) - answer
-        if spare >= min(limit, answer, 1024):
-            limit, reserve = min(limit, spare), now.amount(last_prompt, answer)
-        elif now.room.crowded and now.room.share == now.room.free:
+    if min(now.room.share) < math.inf:
+        answer, last_prompt = now.answer_reserve(), prompt - carried + _NOTE_TOKENS
+        least, reserve = min(limit, answer, 1024), now.amount(last_prompt, answer)
+        spare = _spare_output(now, prompt, last_prompt, least)
+        if spare >= least:
+            limit = min(limit, spare)
+        elif now.room.crowded and (
+            now.room.share == now.room.free or len(state.steps) < _EARLY_STEPS
+        ):
             return AwaitRoom()
-        elif now.can_only_answer and not turn.usage.output_tokens:
-            return _plan_last_step(now, tools, tool_choice, notes, fixed)  # nothing is given up
         else:
-            return recover(now, _scarcest(now, prompt), "wrap_up", keep="trace")
+            return recover(now, now.scarcest(prompt), "wrap_up", keep="trace")
     return _ask(now, tools, tool_choice, notes, trace, fixed + carried, int(limit), reserve)
+
+
+def _spare_output(now: Situation, prompt: int, last_prompt: int, least: float) -> float:
+    """The output that this request may have, leaving enough for a last step."""
+    share, answer = now.room.share, now.answer_reserve()
+    spare = now.affordable(share, prompt + last_prompt) - answer
+    if spare < least and len(now.state.steps) < _EARLY_STEPS:
+        # Even shares too small for anyone to work with are no use, so runs take turns at more.
+        turn = min(now.affordable(now.room.free, prompt + last_prompt) - answer, 1024)
+        spare = max(spare, turn if turn >= 1024 or not now.room.crowded else 0)
+    if spare < least and now.can_only_answer and not now.state.usage.total_tokens:
+        # One request is likely to do, so its reserve may rest on a likelier size of the prompt.
+        likely = now.affordable(share, (prompt + last_prompt) * 0.8) - answer
+        spare = min(likely, now.affordable(share, prompt + now.state.context.doubt() / 4))
+    return spare
 
 
 def _check_progress(now: Situation) -> facts.Recovered | None:
@@ -174,7 +190,7 @@ def _plan_last_step(
     prompt = context.estimate(weight)
     spare = now.affordable(room, prompt)
     if spare < min(_SHORTEST_ANSWER, now.wanted_tokens):
-        return exhausted(now, _scarcest(now, prompt))
+        return exhausted(now, now.scarcest(prompt))
     # No reserve stands behind this request to make up for a low estimate.
     limit = min(_output_room(now, prompt), spare - min(spare / 2, context.doubt()))
     return _ask(now, tools, tool_choice, notes, trace, weight, max(int(limit), 1), NOTHING)
@@ -184,12 +200,6 @@ def _output_room(now: Situation, prompt: int) -> float:
     # The estimate runs high, so whether a prompt truly overflows is left to the server to say.
     in_window = max(now.window - prompt, min(now.window / 16, 256), 1)
     return min(now.wanted_tokens, now.unwatched_tokens, in_window)
-
-
-def _scarcest(now: Situation, prompt: int) -> Cause:
-    share, need = now.room.share, now.amount(prompt, now.answer_reserve())
-    by_cost = share.cost * need.tokens < share.tokens * need.cost
-    return "cost" if need.cost and by_cost else "total_tokens"
 
 
 def _shortened(trace: str, tokens: float) -> str:
@@ -231,6 +241,8 @@ def _ask(
 
     thinking = _CLOSING_THINKING if turn.hurried else max(now.thinking_left, 1)
     short_of_room = state.stop_reason in ("total_tokens", "cost", "seconds")
+    # Hanging up on a whole reply saves nothing of it, so it is done only to leave tools behind.
+    can_hurry = not state.stop_reason and (now.traits.streams or not now.can_only_answer)
     timed, prompt = now.seconds < math.inf, context.estimate(extra_weight)
     request = Request(
         messages=messages,
@@ -242,7 +254,7 @@ def _ask(
         prefill=prefill,
         reasoning_tokens=int(thinking) if thinking < math.inf else None,
         seconds=now.seconds if timed else None,
-        seconds_to_answer=now.working_seconds if timed and not state.stop_reason else None,
+        seconds_to_answer=now.working_seconds if timed and can_hurry else None,
         prompt_tokens=prompt,
         model=state.model,
         recoveries=state.recoveries[state.reported_recoveries :],

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..exchange import Fault, Reply, Traits
 from ..messages import Cause, Message, Reasoning, Recovery, ToolCall, Usage
+from ..text import clip
 from . import facts
 from .budget import Budget
 from .context import Context
@@ -87,11 +88,12 @@ class State:
         self.window: int | None = None  # inferred, where the server does not say
         self.answer: str | dict[str, Any] | None = None
         self.answer_checked = False
+        self._output: str | None = None
         self.objections: list[str] = []
         self.stale_steps = self.printed_calls = 0
         self.stop_reason: Cause | None = None
         self.ended: facts.Ended | None = None
-        self._seen_steps: set[int] = set()
+        self._seen_calls: set[int] = set()
         self._call_ids = {call.id for message in started.messages for call in message.tool_calls}
         for message in started.messages:
             self._say(message)
@@ -124,7 +126,8 @@ class State:
                 self.calls.held.add(call_id)
             case facts.Decided(call_id):
                 self.calls.decisions[call_id] = fact
-            case facts.Checked(objection):
+            case facts.Checked(objection, output):
+                self._output = output
                 self._check(objection)
             case facts.Resumed(budget):
                 self.reopen(Budget(**budget))
@@ -146,7 +149,14 @@ class State:
             self.reply = None
         self.turn.tried.clear()
         self.turn.failures, self.turn.back_off, self.objections = 0, None, []
+        if self.model:
+            self.context.forget_counts()
         self.model, self.traits, self.window, self.max_tokens = 0, None, None, None
+
+    @property
+    def output(self) -> Any:
+        """The answer as JSON data, after any validation."""
+        return json.loads(self._output) if self._output and self.answer_checked else self.answer
 
     @property
     def overshoot(self) -> dict[str, float]:
@@ -159,8 +169,13 @@ class State:
         if not self.ended or self.ended.status == "paused":
             return None
         if self.ended.status == "failed":
-            return facts.ToolFinished(call_id, f"Error: it failed. {self.ended.message}", True)
-        answer = self.answer
+            made = [call for step in self.steps for call in step.message.tool_calls]
+            listed = "; ".join(f"{call.name} {clip(str(call.arguments), 200)}" for call in made)
+            before = f" It had already made these calls: {listed}" if made else ""
+            return facts.ToolFinished(
+                call_id, f"Error: it failed. {self.ended.message}{before}", True
+            )
+        answer = self.output
         text = answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
         if self.stop_reason:
             text = f"[Unfinished: it had to stop early ({self.stop_reason}).]\n{text}"
@@ -219,6 +234,7 @@ class State:
             self.stop_reason = cause
         if remedy == "fall_back":
             self.model, self.traits, self.window = self.model + 1, None, None
+            self.context.forget_counts()
         retrying = remedy == "retry" and self.reply
         turn.failures = turn.failures + 1 if retrying else 0
         turn.back_off = self.reply.fault if retrying and self.reply else None
@@ -249,8 +265,6 @@ class State:
         self.steps.append(Step(message, self.turn.usage))
         choice = self.turn.tool_choice or self.forced or "auto"
         self.calls = Calls({call.id: call for call in calls}, choice)
-        if calls and self.forced not in (None, "none"):
-            self.forced = "auto"
         self.answer = None if calls else text
         self.turn, self.reply = Turn(), None
 
@@ -266,15 +280,17 @@ class State:
         calls.results[fact.call_id] = Message(
             "tool", fact.content, fact.images, tool_call_id=fact.call_id, is_error=fact.is_error
         )
+        if not fact.invalid and self.forced not in (None, "none"):
+            self.forced = "auto"
         if len(calls.results) < len(calls.open):
             return
         results = self.steps[-1].results = [calls.results[call_id] for call_id in calls.open]
         for result in results:
             self._say(result)
         pairs = zip(calls.open.values(), results, strict=True)
-        step = hash(frozenset((c.name, str(c.arguments), r.content, r.images) for c, r in pairs))
-        self.stale_steps = self.stale_steps + 1 if step in self._seen_steps else 0
-        self._seen_steps.add(step)
+        seen = {hash((c.name, str(c.arguments), r.content, r.images)) for c, r in pairs}
+        self.stale_steps = self.stale_steps + 1 if seen <= self._seen_calls else 0
+        self._seen_calls |= seen
         if any(call.name != FINAL_RESULT for call in calls.open.values()):
             self.objections = []
         self.calls = Calls()

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import math
+import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 from ..exchange import Delta, Fault, Listener, Reply
 from ..messages import Usage
+from ..text import with_strings
 from . import chat, responses, transport
 from .encoder import Outgoing
 from .frames import BadReply
@@ -21,8 +24,8 @@ if TYPE_CHECKING:
     from .model import Model
 
 _GRACE_AFTER_THE_END = 2.0
-_FILTERED = ("content_filter", "sensitive", "safety", "refusal")
-_BROKEN = ("error", "network_error", "insufficient_system_resource", "abort")
+_FILTERED = re.compile("filter|sensitive|safety|refusal|recitation|prohibited|blocklist")
+_BROKEN = re.compile("error|insufficient|abort|cancel|repetition|malformed|timeout")
 
 
 class _Alarm:
@@ -57,7 +60,7 @@ class Attempt:
         self._reader: Reader = self._wire.ApiReader(
             sent.request,
             echoes_prefill=sent.dialect.prefill == "fields" and not sent.dialect.streams,
-            server_budget=sent.dialect.thinking_budget_field in sent.settings,
+            server_budget=bool(sent.dialect.thinking_budget_field),
         )
         self._clock = asyncio.get_running_loop().time
         now, request = self._clock(), sent.request
@@ -84,7 +87,7 @@ class Attempt:
                 finally:
                     alarm.stop()
         except transport.Refused as refused:
-            return self._refused(Refusal.read(refused.status, refused.body, refused.headers))
+            return self._refused(refused.status, refused.body, refused.headers)
         except BadReply as bad:
             fault = Fault("fatal" if bad.lasting else "transient", f"{self._url} sent {bad}.")
         except transport.NETWORK_ERRORS as error:
@@ -156,21 +159,24 @@ class Attempt:
     def _conclude(self, fault: Fault | None) -> Reply:
         reader = self._reader
         if reader.error and reader.finish_reason != "length":
-            return self._refused(Refusal.read(200, reader.error, {}))
+            return self._refused(200, reader.error, {})
         if fault or self._hung_up:
             return self._reply(fault)
-        if reader.refusal or reader.finish_reason in _FILTERED:
+        if reader.refusal or _FILTERED.search(reader.finish_reason):
             why = "".join(reader.refusal)[:500] or reader.finish_reason
             fault = Fault("fatal", f"{self._url} declined to answer ({why}). Rephrase the request.")
-        elif reader.finish_reason in _BROKEN or not reader.complete:
+        elif _BROKEN.search(reader.finish_reason) or not reader.complete:
             why = reader.finish_reason or "no finish reason"
+            why = why if reader.frames.has_data else "it holds neither JSON nor events"
             fault = Fault("transient", f"The reply from {self._url} broke off ({why}).")
         reply = self._reply(fault)
         if reply.restarted:
             self.lesson = {"prefill": None}
         return reply
 
-    def _refused(self, refusal: Refusal) -> Reply:
+    def _refused(self, status: int, body: object, headers: Mapping[str, str]) -> Reply:
+        hidden = with_strings(body, self._model.without_secrets)  # before any of it is shortened
+        refusal = Refusal.read(status, hidden, headers)
         if refusal.is_cut_off:
             self._reader.finish_reason = "length"
             return self._reply(None)
@@ -178,7 +184,7 @@ class Attempt:
         message = f"{self._url} answered {refusal.status}: {refusal.message.rstrip('.')}."
         if refusal.is_bad_call:
             fault = Fault("bad_call", message)
-        elif lesson := refusal.lesson(self._sent):
+        elif not self._reader.pieces and (lesson := refusal.lesson(self._sent)):
             self.lesson, fault = lesson, Fault("adapted", message)
         elif refusal.is_overflow:
             self.lesson = {"context_window": refusal.window} if refusal.window else {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,10 +60,12 @@ def find_listing(listings: list[Listing], name: str) -> Listing | None:
 
 
 def _size(row: dict[str, Any], keys: tuple[str, ...]) -> int | None:
-    return next((row[key] for key in keys if type(row.get(key)) is int and row[key] > 0), None)
+    return next(
+        (row[key] for key in keys if type(row.get(key)) is int and 0 < row[key] < 2**40), None
+    )
 
 
 def _price(row: dict[str, Any]) -> Price | None:
     rates: list[Any] = [row.get(f"{side}_cost_per_1m_tokens") for side in ("input", "output")]
-    sound = all(isinstance(rate, int | float) and 0 <= rate < math.inf for rate in rates)
+    sound = all(isinstance(rate, int | float) and 0 <= rate < 1e9 for rate in rates)
     return Price(*rates) if sound else None

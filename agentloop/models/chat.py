@@ -141,10 +141,11 @@ class ApiReader(Reader):
             if "error" in document or document.get("object") == "error":
                 self.error = self.error or (document if document.get("error", True) else None)
             if not (choices := document.get("choices")):
+                self.error = self.error or (document if document.get("message") else None)
                 continue
             choice = choices[0]
             if reason := choice.get("finish_reason"):
-                self.finish_reason = str(reason)
+                self.finish_reason = str(reason).lower()
             if not (delta := choice.get("delta") or choice.get("message")):
                 continue
             piece = delta.get("reasoning_content") or delta.get("reasoning")
@@ -176,6 +177,8 @@ class ApiReader(Reader):
 
     def _as_chunk(self, document: Any) -> Any:
         document = document[0] if isinstance(document, list) else document
+        if isinstance(status := document.get("base_resp"), dict) and status.get("status_code"):
+            return {"error": {"message": status.get("status_msg")}}  # MiniMax
         if not (document.get("choices") or document.get("error") or "message" in document):
             raise BadReply("JSON that is not a chat completion. Check base_url and api")
         return document if "choices" in document else {"error": document.get("error") or document}
@@ -233,13 +236,22 @@ class ApiReader(Reader):
         piece = function.get("arguments") or ""
         piece = piece if isinstance(piece, str) else json.dumps(piece)
         known = self._by_index = self._by_index or {}
-        call = known.get(("index", index) if index is not None or not call_id else call_id)
+        call = known.get((index, call_id)) or (
+            known.get(index) if index is not None or not call_id else None
+        )
         if self.calls and not call and not name and (index is None or not call_id):
             call = self.calls[-1]
         if not call or self.frames.whole or _begins_another(call, call_id, name, piece):
             call = DraftCall()
             self.calls.append(call)
-        known["index", index] = known[call_id] = call
+        elif (
+            piece[:1] == "{"
+            and call.pieces
+            and call.pieces[-1][-1] == "}"
+            and "".join(call.pieces) in ("{}", piece)
+        ):
+            call.pieces.clear()  # a placeholder, or the same arguments sent again whole
+        known[index] = known[(index, call_id) if call_id else index] = call
         call.id = call.id or call_id
         call.name += name if name != call.name else ""
         if piece:
@@ -266,4 +278,6 @@ def _begins_another(call: DraftCall, call_id: str, name: str, piece: str) -> boo
         piece.lstrip().startswith("{") and call.pieces and call.pieces[-1].rstrip()[-1:] == "}"
     ):
         return False
-    return ToolCall.parse("", "", "".join(call.pieces)).malformed is None
+    written = "".join(call.pieces)
+    is_repeat = call_id and written in ("{}", piece)
+    return not is_repeat and ToolCall.parse("", "", written).malformed is None

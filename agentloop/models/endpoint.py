@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -33,11 +34,12 @@ class Endpoint:
 def resolve(
     name: str, provider: Provider | str | None, base_url: str | None, key: str | None
 ) -> Endpoint:
-    if provider is None and base_url is None:
-        prefix, colon, rest = name.partition(":")
-        if colon and prefix.lower() in PROVIDERS:
+    prefix, colon, rest = name.partition(":")
+    if provider is None and colon:
+        is_a_tag = base_url and re.match(r"\d|v\d|latest|instruct|text", rest)  # "mistral:7b"
+        if prefix.lower() in PROVIDERS and not is_a_tag:
             provider, name = prefix, rest
-        elif colon and prefix != "ft" and not os.environ.get("OPENAI_BASE_URL"):
+        elif not (base_url or prefix == "ft" or os.environ.get("OPENAI_BASE_URL")):
             provider = prefix  # a misspelt provider must not send the prompt to OpenAI
     if not name.strip():
         raise ConfigError("The model's name is empty. Write it as 'provider:name'.")

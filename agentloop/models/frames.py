@@ -29,7 +29,7 @@ class Frames:
     def __init__(self) -> None:
         self.whole: bool | None = None
         """Read off the first bytes, since a Content-Type cannot be trusted."""
-        self.done = False
+        self.done = self.has_data = False
         self._unfinished = bytearray()
         self._event = bytearray()  # the lines of an event that spans several
 
@@ -58,7 +58,7 @@ class Frames:
     def finish(self) -> list[Any]:
         rest, self._unfinished = bytes(self._unfinished), bytearray()
         if self.whole:
-            self.done = True
+            self.done = self.has_data = True
             return [parse(rest)]
         documents = self._documents([rest])
         return [*documents, parse(bytes(self._event))] if self._event else documents
@@ -84,4 +84,5 @@ class Frames:
                     self.done = True
                 elif data.strip():
                     self._event += data
+        self.has_data |= bool(documents)
         return documents

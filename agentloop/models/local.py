@@ -44,8 +44,10 @@ async def serve(source: str, window: int | None) -> tuple[str, str]:
                 _servers[key] = _Server(program, model_file(key[0]), key[1])
             return _servers[key]
 
-    server = await to_thread.run_sync(start, abandon_on_cancel=True)
-    while not await to_thread.run_sync(server.is_ready):
+    server = _servers.get(key)
+    if not server or server.has_stopped:
+        server = await to_thread.run_sync(start, abandon_on_cancel=True)
+    while server.is_loading and not await to_thread.run_sync(server.is_ready):
         await asyncio.sleep(0.1)
     return f"http://127.0.0.1:{server.port}/v1", server.key
 
@@ -133,6 +135,10 @@ class _Server:
     @property
     def has_stopped(self) -> bool:
         return self._keeper.poll() is not None
+
+    @property
+    def is_loading(self) -> bool:
+        return self._deadline < float("inf")
 
     def is_ready(self) -> bool:
         if self.has_stopped or time.monotonic() > self._deadline:

@@ -21,7 +21,7 @@ from . import prices
 from .catalogue import Listing, find_listing, read_catalogue
 from .encoder import Encoder, prepare
 from .endpoint import Endpoint, find_provider, resolve
-from .providers import PROVIDERS, Provider
+from .providers import PROVIDERS, Dialect, Provider
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -38,6 +38,7 @@ _LOOP_OWNED = frozenset((
 class _Link:
     """A model's share of one event loop."""
 
+    url: str
     sdk: AsyncOpenAI
     slots: asyncio.Semaphore | None
     reading_catalogue: asyncio.Lock
@@ -97,6 +98,8 @@ class Model:
             raise ConfigError(f"extra_body cannot set {min(owned)!r}. Use Agent, Budget or Model.")
         if not isinstance(price, Price | tuple | None):
             raise ConfigError("price must be Price(input, output), per million tokens.")
+        if not isinstance(api_key, str | None):
+            raise ConfigError("api_key must be a string. For a rotating key, pass client=.")
         if not isinstance(name, str):
             raise ConfigError(f"A model is a Model or a string such as 'local', not {name!r}.")
 
@@ -132,6 +135,7 @@ class Model:
         self._retries, self._max_concurrency = retries, max_concurrency
         self._catalogue_read = self._prices_read = self._published_price = False
         self._traits: Traits | None = None
+        self._proven: Dialect | None = None
         keep_secret(self.endpoint.key)
 
     def __repr__(self) -> str:
@@ -209,7 +213,12 @@ class Model:
         reply = await attempt.run(link.sdk, body, link.slots)
         reply.restarted |= bool(request.prefill and not sent.request.prefill)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
+        if not reply.fault:
+            self._proven = sent.dialect
+        elif reply.fault.kind == "fatal" and self._proven:
+            self.dialect, self._traits = self._proven, None  # what was tried since did not help
         if attempt.lesson:
+            self._proven = self._proven or sent.dialect
             self._learn(**attempt.lesson)
             log("info", "dialect_learned", model=self.name, changed=sorted(attempt.lesson))
         cut_short = reply.truncated and reply.usage.output_tokens < request.max_tokens
@@ -238,8 +247,8 @@ class Model:
     async def _start(self) -> None:
         if self._client:
             keep_secret(self._client.api_key)
-        elif self._local and not self.endpoint.base_url:
-            from .local import serve
+        elif self._local:
+            from .local import serve  # which starts the server again if it has died
 
             url, key = await serve(self.name.partition(":")[2], self.dialect.context_window)
             self.endpoint = replace(self.endpoint, base_url=url, key=key)
@@ -248,12 +257,12 @@ class Model:
 
     def _link(self) -> _Link:
         links = loop_scope().values
-        if (link := links.get(self)) is None:
+        if (link := links.get(self)) is None or link.url != self.endpoint.base_url:
             from .transport import connect
 
             slots = asyncio.Semaphore(self._max_concurrency) if self._max_concurrency else None
             sdk = self._client or connect(self.endpoint, self._headers)
-            link = links[self] = _Link(sdk, slots, asyncio.Lock())
+            link = links[self] = _Link(self.endpoint.base_url, sdk, slots, asyncio.Lock())
         return link
 
     def _learn(self, **changes: Any) -> None:

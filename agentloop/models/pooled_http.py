@@ -41,11 +41,15 @@ class PooledHttp(httpx2.AsyncClient):
 
     def __init__(self) -> None:
         super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        )
+        # aiohttp would pool a connection that we asked to close, unless the server said so too.
+        self._sessions = {
+            closes: aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, force_close=closes),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            )
+            for closes in (False, True)
+        }
 
     def build_request(self, method: str, url: Any, **fields: Any) -> httpx2.Request:
         parts = {"url": url, "headers": fields["headers"], "data": fields.get("content")}
@@ -54,7 +58,8 @@ class PooledHttp(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **_: Any) -> httpx2.Response:
         parts = request.extensions
         url, route = _route(parts["url"])
-        answer = await self._session.request(
+        session = self._sessions[("connection", "close") in parts["headers"]]
+        answer = await session.request(
             request.method, url, headers=parts["headers"], data=parts["data"], **route
         )
         response = _Response(answer, request)
@@ -65,7 +70,8 @@ class PooledHttp(httpx2.AsyncClient):
         return response
 
     async def aclose(self) -> None:
-        await self._session.close()
+        for session in self._sessions.values():
+            await session.close()
 
 
 class _Response(httpx2.Response):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import replace
@@ -61,14 +62,18 @@ class _Probe:
     async def ask(self, prompt: str, limit: int = 0, **fields: Any) -> Reply:
         """One answer, after mending what can be mended as a run would."""
         limit = limit or self.limit
-        for _ in range(6):
+        for attempt in range(6):
             self.batches, limit = 0, min(limit, self.model.traits.max_output_tokens or limit)
             request = Request(messages=[Message("user", prompt)], max_tokens=limit, **fields)
             reply = await self.model.attempt(request, self)
-            dropped = reply.fault and "broke before" in reply.fault.message
-            if not (reply.fault and (reply.fault.kind == "adapted" or dropped)):
+            if not reply.fault or reply.fault.kind not in ("adapted", "transient"):
                 break
-            self.refusals += [] if dropped else [reply.fault.message]
+            if reply.fault.kind == "adapted":
+                self.refusals.append(reply.fault.message)
+            elif attempt < 2:
+                await asyncio.sleep(min(reply.fault.retry_after or 1, 20))
+            else:
+                break
         return reply
 
 
@@ -77,13 +82,17 @@ async def examine(model: Model) -> AsyncIterator[Finding]:
     probe = _Probe(model)
     plain = await probe.ask(_SUM)
     if plain.fault:
-        yield Finding("fail", "connection and key", plain.fault.message)
+        yield Finding("fail", "first request", plain.fault.message)
+        return
+    if not (plain.text or plain.reasoning or plain.truncated):
+        fix = "Check the server's log, and that the model has a chat template."
+        yield Finding("fail", "first request", "the reply is empty", fix)
         return
     yield Finding("ok", "connection and key", f"{model.name} answers at {model.endpoint.base_url}")
     probe.limit = min(4 * plain.usage.reasoning_tokens + 128, _LIMIT)  # a slow server stays quick
     streaming = _streaming(probe, plain)
     called = await probe.ask(_WEATHER, tools=_TOOLS)
-    yield _reasoning(plain, called)
+    yield _reasoning(plain, called, hosted=model.endpoint.provider.needs_key)
     yield streaming
     yield (tools := _tool_calls(plain, called))
     if tools.verdict != "fail":
@@ -105,8 +114,10 @@ async def examine(model: Model) -> AsyncIterator[Finding]:
         yield Finding("note", "refused setting", refusal, "None needed: it is not sent again.")
 
 
-def _reasoning(plain: Reply, called: Reply) -> Finding:
+def _reasoning(plain: Reply, called: Reply, hosted: bool) -> Finding:
     reply = plain if plain.reasoning else called
+    if reply.reasoning and reply.form in TAG_NAMES and hosted:
+        return Finding("ok", "reasoning", f"arrives inline, in <{reply.form}> tags")
     if reply.reasoning and reply.form in TAG_NAMES:
         seen = f"inline, in <{reply.form}> tags: the server has no reasoning parser"
         return Finding(
@@ -138,7 +149,9 @@ def _streaming(probe: _Probe, reply: Reply) -> Finding:
 
 def _tool_calls(plain: Reply, reply: Reply) -> Finding:
     if reply.fault:
-        return Finding("fail", "tool calls", reply.fault.message, _TOOL_FIX)
+        return Finding(
+            "fail", "tool calls", reply.fault.message, _TOOL_FIX * (reply.fault.kind == "fatal")
+        )
     if reply.tool_calls:
         return Finding("ok", "tool calls", f"called {reply.tool_calls[0].name}")
     # The two schemas take about a hundred tokens in any template that shows them.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -13,13 +14,7 @@ from .frames import LARGEST_DOCUMENT, BadReply, Frames
 from .splitter import TAG_NAMES, Splitter
 
 _BYTES_PER_TOKEN = 4
-_CUT = (
-    "length",
-    "max_tokens",
-    "max_output_tokens",
-    "model_length",
-    "model_context_window_exceeded",
-)
+_CUT = re.compile("length|max_(output_)?tokens|context_window")
 
 
 @dataclass
@@ -86,6 +81,7 @@ class Reader:
         """Take reasoning that came in a field of its own."""
         if not self.form:
             self.form = form
+            self._splitter.has_field = True
             self._splitter.lone_tag_counts &= self._forced_shut
         self.pieces += len(pieces)
         self._thought_pieces += len(pieces)
@@ -95,6 +91,13 @@ class Reader:
         """Take content, which may have thinking tags in it."""
         self.pieces += len(pieces)
         self._take(self._splitter.feed("".join(pieces)))
+
+    def take_back(self, musing: str, answer: str) -> None:
+        """Of what has been said, only `answer` turns out to be one."""
+        self._said = []
+        self._deltas.append(("discard", ""))
+        self._take([("reasoning", "\n\n" * bool(self._thought) + musing)])
+        self._take([("text", answer)] if answer else [])
 
     @property
     def complete(self) -> bool:
@@ -121,7 +124,7 @@ class Reader:
         reasoning, text, restarted = self._without_prefill(reasoning, text)
         usage = self._usage(reasoning, text)
         at_limit = not usage.totals_estimated and usage.output_tokens >= self.request.max_tokens
-        truncated = at_limit or self.finish_reason in _CUT
+        truncated = at_limit or bool(_CUT.search(self.finish_reason))
         if self._splitter.tag and not self.form and not (truncated or self._splitter.inside):
             reasoning = reasoning.rstrip()
         calls = [
@@ -183,13 +186,12 @@ class Reader:
             )
             if new_reasoning is None or new_text is None:
                 return reasoning, text, True
-            if not (new_reasoning.strip() or new_text or self.calls) and self.finish_reason in _CUT:
+            if not (new_reasoning.strip() or new_text or self.calls) and _CUT.search(
+                self.finish_reason
+            ):
                 return reasoning, text, True  # the same words again, cut at the same place
             reasoning, text = new_reasoning, new_text
-        elif any(
-            len(old.strip()) >= 8 and new.lstrip().startswith(old.lstrip()[:200])
-            for old, new in ((prefill.reasoning, reasoning), (prefill.text, text))
-        ):
+        elif _starts_over(prefill.reasoning, reasoning) or _starts_over(prefill.text, text):
             return reasoning, text, True
         if prefill.closed and not reasoning.strip():
             reasoning = ""
@@ -215,7 +217,7 @@ class Reader:
         if not output:
             seen = max(self.pieces, -(-(written + other) // _BYTES_PER_TOKEN))
             output = min(seen, self.request.max_tokens)
-        if self.finish_reason in _CUT and not usage:
+        if _CUT.search(self.finish_reason) and not usage:
             output = self.request.max_tokens
         split = bool(reasoning) and not thought
         if split:
@@ -237,6 +239,12 @@ class Reader:
 def _count(usage: Any, name: str) -> int:
     value = usage.get(name) if isinstance(usage, dict) else None
     return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+
+
+def _starts_over(prefill: str, new: str) -> bool:
+    """Whether a text opens as the prefill did. In a table or a list, any row might."""
+    opening = prefill.lstrip()[:16]
+    return len(opening) >= 8 and new.lstrip().startswith(opening) and prefill.count(opening) == 1
 
 
 def _after(prefill: str, echoed: str) -> str | None:

@@ -21,22 +21,24 @@ _NO = (
     r"(?=.*(?:unsupported|not support|unknown|unrecogni[sz]ed|not (?:be )?(?:permitted|allowed)"
     r"|invalid|unexpected|extra|cannot|can't|incompatible|must be|should be|not configured|only ))"
 )
-_LIMIT = r"max_?(?:completion_|output_|new_)?tokens|output tokens|completion tokens"
+_LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens|output tokens|completion tokens"
+_SETTING = r"(?:(?:parameter|argument|field|name|supplied|loc)\W+(?:body\W+)?{0}\b|^\W*{0}\b| {0}$)"
 _OVERFLOW = re.compile(
     r"context[_ ]length|context size|context window|context limit|exceed_context|max_model_len"
-    r"|reduce the length of the messages|prompt is too long|range of input length|token limit: "
+    r"|reduce the length of the messages|prompt is too long|maximum prompt length"
+    r"|range of input length|token limit: "
     r"|maximum number of tokens allowed|exceeded model token limit|tokens \+ .?max_new_tokens"
     r"|\b1261\b|request too large.*limit \d+"
 )
 _WINDOW = re.compile(
-    r"(?:maximum context length (?:is|of)|context size \(|max_model_len[=a-z_ ]*|tokens allowed \("
+    r"(?:maximum \w+ length (?:is|of)|context size \(|max_model_len[=a-z_ ]*|tokens allowed \("
     r"|input length should be \[1,|token limit:|must be <=|\): limit|n_ctx\W+|context length of"
     r"|context length \(|context limit: \d+ \+ \d+ >)\s*(?:only )?(\d+)"
     r"|(\d+) maximum(?: context length|\b)"
 )
 _PROMPT = re.compile(
-    r"(\d+) (?:tokens )?(?:in the messages|input tokens|from the input|in your prompt|of text input)"
-    r"|(?:request \(|resulted in |too long: |prompt contains |input token count \("
+    r"(\d+) (?:tokens )?(?:in the messages|input tokens|from the input|in your prompt"
+    r"|of text input)|(?:request \(|resulted in |too long: |prompt contains |input token count \("
     r"|context limit: |the input \(|given: )(\d+)"
 )
 _EMPTY_ACCOUNT = re.compile(
@@ -68,9 +70,12 @@ class Refusal:
         if status == 200:
             fallback = 400 if "invalid_request_error" in codes else 500
             status = next((c for c in codes if isinstance(c, int) and 400 <= c < 600), fallback)
-        text = " ".join([message, *(str(code)[:100] for code in codes if code and code != status)])
+        telling = (str(c)[:100] for c in codes if c and c not in (status, "invalid_request_error"))
+        text = re.sub(r"https?://\S+", "", " ".join([message, *telling]))
         text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.lower())
-        return cls(status, message, text, _retry_after(headers), headers.get("x-should-retry"))
+        delay = re.search(r"retryDelay\W+(\d{1,6})", str(error.get("details"))[:8000])  # Gemini
+        wait = float(delay[1]) if delay else _retry_after(headers)
+        return cls(status, message, text, wait, headers.get("x-should-retry"))
 
     @property
     def is_cut_off(self) -> bool:
@@ -95,6 +100,8 @@ class Refusal:
 
     @property
     def is_out_of_money(self) -> bool:
+        if self.status == 429 and self.retry_after is not None and "insufficient" not in self.text:
+            return False
         return self.status == 402 or bool(_EMPTY_ACCOUNT.search(self.text))
 
     @property
@@ -106,7 +113,9 @@ class Refusal:
 
     def lesson(self, sent: Outgoing) -> Lesson | None:
         """A change of dialect that would have avoided this refusal."""
-        if self.status not in (400, 402, 404, 405, 413, 415, 422, 500, 501):
+        # llama-server reports its chat template's complaints as 500s.
+        from_template = self.status == 500 and re.search("must alternate|prefill", self.text)
+        if self.status not in (400, 402, 413, 415, 422, 501) and not from_template:
             return None
         for pattern, learn in _LESSONS:
             if re.match(pattern, self.text) and (lesson := learn(self, sent)):  # noqa: SIM102
@@ -128,9 +137,9 @@ def _lower_limit(refusal: Refusal, sent: Outgoing) -> Lesson | None:
         return {"max_output_tokens": credit // 2} if 32 <= credit < asked else None
     if refusal.window and refusal.is_overflow:
         return None
-    numbers = [int(n) for n in re.findall(r"(?<![\w.-])\d{2,9}(?![\w-])", refusal.text)]
+    numbers = [int(n) for n in re.findall(r"(?<![\w.-])\d{2,9}(?![\w-])", refusal.text, re.A)]
     if stated := max((n for n in numbers if 16 < n < asked and n != refusal.status), default=0):
-        return {"max_output_tokens": stated}
+        return {"max_output_tokens": stated - ("exclusive" in refusal.text)}
     return {"max_output_tokens": asked // 4} if asked > 1024 else None
 
 
@@ -147,8 +156,8 @@ def _drop_field(refusal: Refusal, sent: Outgoing) -> Lesson | None:
     dialect = sent.dialect
     optional = {
         "stream_options": "stream_options|include_usage",
-        "include": r"\binclude\b|encrypted content",
-        "store": r"\bstore\b",
+        "include": _SETTING.format("include") + "|encrypted content",
+        "store": _SETTING.format("store"),
         **{
             key: rf"\b{key}\b"
             for key in (dialect.thinking_budget_field, *dialect.thinking_off)
@@ -192,9 +201,10 @@ _LESSONS: tuple[tuple[str, Callable[[Refusal, Outgoing], Lesson | None]], ...] =
     (r"(?=.*(?:instead|unsupported|not support|unknown|unrecogni|extra)).*max_c", _rename_limit),
     (r".*can only afford", _lower_limit),
     (
-        rf"(?!.*context[_ ](?:length|size))(?=.*(?:{_LIMIT})).*"
+        rf"(?!.*(?:context[_ ](?:length|size)|must be greater|at least \d+\W*$))"
+        rf"(?=.*(?:{_LIMIT})).*"
         r"(?:too (?:large|high|big)|range|exceed|greater|less|at most"
-        r"|maximum|fewer|lower|reduce|[<>])",
+        r"|maximum|fewer|lower|reduce|between|\[1,|[<>])",
         _lower_limit,
     ),
     (_NO + r".*tool.choice", _weaken_forcing),
@@ -204,7 +214,7 @@ _LESSONS: tuple[tuple[str, Callable[[Refusal, Outgoing], Lesson | None]], ...] =
         _set(reasoning_back="always"),
     ),
     (_NO + r".*(?:effort|support thinking|reasoning is mandatory)", _amend_efforts),
-    (_NO + r".*(?:reasoning|encrypted.content)(?!.effort)", _withhold_reasoning),
+    (_NO + r".*(?<![\w-])(?:reasoning|encrypted.content)(?!.effort)", _withhold_reasoning),
     (_NO + r".*\bstream(?:ing)?\b", _set(streams=False)),
     (_NO + r"(?=.*role).*'system'", _set(system_role="developer")),
     (r".*(?:roles must alternate|role 'user' after role 'tool')", _set(alternating_roles=True)),
@@ -223,6 +233,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         return max(0, float(headers["retry-after-ms"]) / 1000)
     with suppress(KeyError, ValueError):
         return max(0, float(headers["retry-after"]))
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError, OverflowError):
         return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time())
     return None

@@ -87,6 +87,15 @@ def _call(call: ToolCall) -> dict[str, Any]:
     return {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": arguments}
 
 
+def _said(items: list[dict[str, Any]], commentary: bool) -> str:
+    messages = (
+        i
+        for i in items
+        if i["type"] == "message" and (i.get("phase") == "commentary") == commentary
+    )
+    return "\n\n".join(part.get("text") or "" for item in messages for part in item["content"])
+
+
 class ApiReader(Reader):
     def __init__(self, request: Request, **options: bool) -> None:
         super().__init__(request, **options)
@@ -97,13 +106,12 @@ class ApiReader(Reader):
     def read(self, documents: list[Any]) -> None:
         for event in documents:
             kind = "" if self.frames.whole else event.get("type", "")
+            item = event.get("output_index", event.get("item_id"))
             if kind == "response.output_text.delta":
-                self._add(
-                    "text", event["delta"], (event.get("item_id"), event.get("content_index"))
-                )
+                self._add("text", event["delta"], (item, event.get("content_index")))
             elif kind in _THOUGHT_EVENTS:
                 # An item may stream both its text and a summary of it.
-                if self._thought_events.setdefault(item := event.get("item_id"), kind) == kind:
+                if self._thought_events.setdefault(item, kind) == kind:
                     part = event.get("summary_index") or event.get("content_index") or 0
                     self._add("reasoning", event["delta"], (item, part))
             elif kind == "response.output_item.done":
@@ -147,6 +155,10 @@ class ApiReader(Reader):
             self.opaque["items"] = stored
             self.form = self.form or "items"
         status = response.get("status") or "completed"
+        if any(item.get("status") == "incomplete" for item in items):
+            status = "incomplete"
+        if not (self.calls or begun) and (commentary := _said(items, commentary=True)):
+            self.take_back(commentary, _said(items, commentary=False))
         reason = (response.get("incomplete_details") or {}).get("reason") or "length"
         ending = "tool_calls" if self.calls else "stop"
         self.finish_reason = {"incomplete": str(reason), "completed": ending}.get(status, "error")

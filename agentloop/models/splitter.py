@@ -6,8 +6,8 @@ from ..exchange import Delta
 
 _TAG = re.compile(r"<(/?)(think|thinking|thought)>")
 _TAG_START = re.compile(r"</?[a-z]{0,8}\Z")
-_CODE_MARK = re.compile(r"`+|~{3,}|\n")
-_MENTION = re.compile(r"\s*(?:and|or|to|\.\.\.|…|[/,])?\s*")
+_CODE_MARK = re.compile(r"(`+|~{3,}|\n)(?=([^\s`]{0,40}[ \t]*\r?\n)?)")
+_MENTION = re.compile(r"\s*(?:\.\.\.|…|[/,])?\s*|[ ,`'\")].*[ (`'\"]", re.DOTALL)
 _SENTENCE_END = tuple(".!?。！？…")
 _LOOKAHEAD = 2
 TAG_NAMES = ("think", "thinking", "thought")
@@ -19,22 +19,29 @@ class _Position:
     def __init__(self, earlier: str) -> None:
         self.unread = [earlier]
         self.line = self._fence = self._span = ""
+        self._has_read = self._is_json = False
 
     def in_code(self) -> bool:
         text, self.unread = "".join(self.unread), []
-        for mark in _CODE_MARK.findall(text):
+        text = text if self._has_read else text.lstrip()
+        if text and not self._has_read:
+            self._has_read, self._is_json = True, text.startswith(('{"', "[{", '["', "{\n", "[\n"))
+        for found in _CODE_MARK.finditer(text):
+            mark, before = found[1], text[max(found.start() - 40, 0) : found.start()]
             if mark == "\n":
                 self._span = ""
             elif self._fence:
                 self._fence = "" if mark.startswith(self._fence) else self._fence
             elif self._span:
                 self._span = "" if mark == self._span else self._span
-            elif len(mark) >= 3:
+            elif len(mark) >= 3 and (
+                found[2] or not (self.line + before).rpartition("\n")[2].strip()
+            ):
                 self._fence = mark
             else:
                 self._span = mark
         self.line = (self.line + text).rpartition("\n")[2][-200:]
-        return bool(self._fence or self._span)
+        return bool(self._fence or self._span or self._is_json)
 
 
 class Splitter:
@@ -44,7 +51,9 @@ class Splitter:
         self.tag = ""
         """The tag that the thinking came in, if any did."""
         self.inside = inside
-        self.lone_tag_counts = not inside
+        self.lone_tag_counts = True
+        self.has_field = False
+        """Reasoning came in a field of its own, so a tag in mid-line is only a mention."""
         self._position, self._has_text = _Position(earlier), bool(earlier)
         self._pending = self._last = ""
         self._skip_space = False
@@ -99,10 +108,13 @@ class Splitter:
         elif name == "thought" and self._has_text:
             return False  # an ordinary word, so it counts only at the very start
         elif line.strip():
+            if self.has_field:
+                return False
             self.inside, self._held = name, []
         else:
             self.tag, self.inside, self._skip_space = name, name, True
-        self.lone_tag_counts = False
+        if not closing and self._has_text:
+            self.lone_tag_counts = False  # there is an answer before it, which must not be lost
         return True
 
     def _emit(self, text: str) -> None:

@@ -46,11 +46,12 @@ def without_keys(text: str) -> str:
 def cleaned(value: Any, limit: int = LONGEST_TEXT) -> Any:
     """JSON data with every string redacted, and only then shortened, so no secret is cut in two."""
     if isinstance(value, dict):
-        return {without_keys(key): cleaned(item, limit) for key, item in value.items()}
+        return {cleaned(key): cleaned(item, limit) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [cleaned(item, limit) for item in value]
     if not isinstance(value, str):
-        return value
+        is_plain = not policy.redact or value is None or cleaned(str(value)) == str(value)
+        return value if is_plain else cleaned(str(value))
     text = without_keys(value)
     try:
         return encodable(clip(policy.redact(text) if policy.redact else text, limit))

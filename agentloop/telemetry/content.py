@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from ..exchange import Reply
 from ..messages import Message, ToolCall
-from ..text import clip
+from ..text import clip, with_strings
 from .capture import LONGEST_TRACE, cleaned
 
 _LONGEST_ATTRIBUTE = 400_000
@@ -42,20 +43,12 @@ def as_json(data: Any) -> str:
     while len(text := json.dumps(data, ensure_ascii=False)) > limit:
         longest //= 2
         if longest >= 64:
-            data = _strings(data, lambda each, most=longest: clip(each, most))  # type: ignore[misc]
+            data = with_strings(data, partial(clip, limit=longest))
         elif isinstance(data, list) and data:
             data = data[(len(data) + 1) // 2 :]
         else:
             return "{}"
     return text
-
-
-def _strings(data: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(data, dict):
-        return {key: _strings(value, change) for key, value in data.items()}
-    if isinstance(data, list):
-        return [_strings(value, change) for value in data]
-    return change(data) if isinstance(data, str) else data
 
 
 def _parts(message: Message) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from contextlib import suppress
 from typing import Any, Literal
 
 Level = Literal["debug", "info", "warning"]
@@ -28,7 +29,8 @@ def log(level: Level, event: str, **fields: Any) -> None:
     else:
         render = structlog.processors.KeyValueRenderer(key_order=["event"])
         logger = structlog.wrap_logger(_standard, [structlog.contextvars.merge_contextvars, render])
-    getattr(logger, level)(event, **{k: v for k, v in fields.items() if v is not None})
+    with suppress(Exception):  # a broken log must not stop a run
+        getattr(logger, level)(event, **{k: v for k, v in fields.items() if v is not None})
 
 
 def _structlog_is_configured() -> bool:

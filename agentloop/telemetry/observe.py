@@ -65,7 +65,10 @@ def _agent_ended(operation: Operation, context: RunContext, state: State) -> Non
     )
     operation.set({"agentloop.status": status, "agentloop.stop_reason": reason})
     if capture.level() == "all":
-        prompt, answer = state.started.messages[-1], cleaned(state.answer or "")
+        prompt, answer = (
+            state.started.messages[-1],
+            cleaned("" if state.output is None else state.output),
+        )
         operation.set(
             {
                 "gen_ai.input.messages": content.input_messages([prompt]),
@@ -209,13 +212,10 @@ class ToolUse(Operation):
         self.set(_identity(self._context))
         self.set({"gen_ai.tool.type": "function", "gen_ai.tool.call.id": call.id})
         if capture.level() == "all":
-            self.set(
-                {
-                    "gen_ai.tool.description": self._description,
-                    "gen_ai.tool.call.arguments": content.as_json(cleaned(call.arguments)),
-                    "gen_ai.tool.call.result": cleaned(result.content),
-                }
-            )
+            arguments, said = content.as_json(cleaned(call.arguments)), cleaned(result.content)
+            self.set({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": said})
+            self.set({"input.value": arguments, "output.value": said})  # where Phoenix looks
+            self.set({"gen_ai.tool.description": self._description})
 
 
 def _identity(context: RunContext) -> dict[str, Any]:
@@ -224,6 +224,7 @@ def _identity(context: RunContext) -> dict[str, Any]:
         if isinstance(value, str | int | float)
         else json.dumps(value)
         for key, value in context.metadata.items()
+        if not key.startswith("_")
     }
     return {
         "agentloop.run_id": context.run_id,

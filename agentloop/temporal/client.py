@@ -49,6 +49,7 @@ class TemporalAgent(Generic[OutputT]):
 
     Args:
         heartbeat_seconds: How long a silent worker has before it is taken for dead.
+        resumable_for: How long a run that failed or wrapped up stays open, to be resumed.
     """
 
     def __init__(
@@ -58,9 +59,11 @@ class TemporalAgent(Generic[OutputT]):
         *,
         task_queue: str = "agentloop",
         heartbeat_seconds: float = 30,
+        resumable_for: timedelta = timedelta(days=3),
     ) -> None:
         self._agent, self._client = agent, client
-        self._task_queue, self._heartbeat = task_queue, heartbeat_seconds
+        self._task_queue = task_queue
+        self._timing = heartbeat_seconds, max(resumable_for.total_seconds(), 0.001)
 
     async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Start a run, and wait until it ends or pauses."""
@@ -76,14 +79,23 @@ class TemporalAgent(Generic[OutputT]):
         elif choice is not self._agent.tool_choice:
             raise ConfigError("On Temporal, a tool_choice function must be the Agent's own.")
         start = Start(
-            self._agent.name, self._heartbeat, current_traceparent(), messages, settings, labels
+            self._agent.name, *self._timing, current_traceparent(), messages, settings, labels
         )
-        await self._begin(run_id, start, WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        if len(payload := pack(start)) > LARGEST_PAYLOAD:
+            raise ConfigError("The prompt and history are over Temporal's 2 MB payload limit.")
+        with _plain_errors(run_id):
+            await self._client.start_workflow(
+                WORKFLOW,
+                payload,
+                id=run_id,
+                task_queue=self._task_queue,
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            )
         return run_id
 
     async def result(self, run_id: str) -> Result[OutputT]:
         """Wait until a run ends or pauses."""
-        return returned_or_raised(await self._settled(run_id), self._agent.output.parse)
+        return returned_or_raised(await self._settled(run_id), self._agent.output.restore)
 
     def events(self, run_id: str) -> AsyncIterator[Event]:
         """A run's events from its start, until it ends or pauses. Replies come whole."""
@@ -94,32 +106,24 @@ class TemporalAgent(Generic[OutputT]):
         record, handle = await self._settled(run_id), self._client.get_workflow_handle(run_id)
         budget = record.root.budget.overridden_by(options.get("budget"))
         self._refuse_what_cannot_travel(options.get("deps"), budget)
-        resumption = Resumption(*decisions(options), budget.settings)
-        if not record.resumption(resumption.approve, resumption.deny, budget, 0):
-            return returned_or_raised(record, self._agent.output.parse)
+        name, (approve, deny) = self._agent.name, decisions(options)
+        if not record.resumption(name, approve, deny, budget, 0):
+            return returned_or_raised(record, self._agent.output.restore, budget.on_limit)
         with _plain_errors(run_id):
-            if record.root.ended and record.root.ended.status == "paused":
-                await handle.execute_update("resume", pack(resumption))
-            else:
-                earlier = (await handle.describe()).run_id
-                start = Start(
-                    self._agent.name, self._heartbeat, earlier=earlier, resumption=resumption
+            if (await handle.describe()).status not in _GOING_ON:
+                raise AgentError(
+                    f"Run {run_id!r} is closed on Temporal. Start a new run, with this one's "
+                    "messages as history."
                 )
-                await self._begin(run_id, start, WorkflowIDReusePolicy.ALLOW_DUPLICATE)
+            await handle.execute_update(
+                "resume", pack(Resumption(name, approve, deny, budget.settings))
+            )
         return await self.result(run_id)
 
     def _refuse_what_cannot_travel(self, deps: object, budget: Budget) -> None:
         refuse_pools(self._agent, budget)
         if deps is not None:
             raise ConfigError("deps would enter Temporal's history. Give them to create_worker.")
-
-    async def _begin(self, run_id: str, start: Start, reuse: WorkflowIDReusePolicy) -> None:
-        if len(payload := pack(start)) > LARGEST_PAYLOAD:
-            raise ConfigError("The prompt and history are over Temporal's 2 MB payload limit.")
-        with _plain_errors(run_id):
-            await self._client.start_workflow(
-                WORKFLOW, payload, id=run_id, task_queue=self._task_queue, id_reuse_policy=reuse
-            )
 
     async def _settled(self, run_id: str) -> Record:
         record = Record(run_id)
@@ -144,11 +148,11 @@ class TemporalAgent(Generic[OutputT]):
             if not page.more:
                 pause = 0.2 if page.rows else min(pause * 2, 2)
                 await asyncio.sleep(pause)
-        try:  # it closed with no ending of its own: it could not start, or was terminated
+        try:  # it could not start, or was cancelled or terminated
             await handle.result()
         except WorkflowFailureError as failure:
             error = AgentError(f"Run {record.run_id!r} stopped: {failure.cause}")
-            error.result = result_of(record, self._agent.output.parse) if record.states else None
+            error.result = result_of(record, self._agent.output.restore) if record.states else None
             raise error from failure
 
     async def _page(self, record: Record) -> Page:

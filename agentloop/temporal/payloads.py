@@ -23,6 +23,7 @@ _PAGE_CHARACTERS = 1_000_000
 
 @dataclass
 class Resumption:
+    agent: str
     approve: list[str]
     deny: dict[str, str]
     budget: dict[str, Any]
@@ -32,13 +33,13 @@ class Resumption:
 class Start:
     agent: str
     heartbeat_seconds: float
+    resumable_seconds: float
     traceparent: str = ""
     messages: list[Message] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
     labels: dict[str, Any] = field(default_factory=dict)
     earlier: str | None = None
     """The execution of this workflow that holds the run so far."""
-    resumption: Resumption | None = None
 
 
 @dataclass

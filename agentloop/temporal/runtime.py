@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -133,7 +133,8 @@ class WorkflowRuntime:
         return await self._call("check", context, answer)
 
     async def before_request(self, context: RunContext, request: Request) -> None:
-        await self._call("before_request", context, request)
+        with suppress(TooLarge):  # it cannot be sent either, and comes back compacted
+            await self._call("before_request", context, request)
 
     async def after_reply(self, context: RunContext, reply: Reply) -> None:
         await self._call("after_reply", context, reply)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
@@ -35,13 +37,9 @@ class AgentWorkflow:
             await self._drive(start)
         except AgentError as error:
             raise ApplicationError(str(error), type=USER_ERROR) from error
-        finally:
-            self._stopped = bool(self._record.states and self._record.root.ended)
         if not (ended := self._record.root.ended):
-            earlier = workflow.info().run_id
-            workflow.continue_as_new(
-                pack(Start(start.agent, start.heartbeat_seconds, earlier=earlier))
-            )
+            fresh = replace(start, messages=[], earlier=workflow.info().run_id)
+            workflow.continue_as_new(pack(fresh))
         if ended.status == "failed":
             raise ApplicationError(ended.message, type=USER_ERROR)
         return ended.status
@@ -55,8 +53,6 @@ class AgentWorkflow:
                 self._record.add(entry)
             more = page.more
         self._loaded_bytes = workflow.info().get_current_history_size()
-        for entry in self._entries_for(start.resumption) if start.resumption else ():
-            self._record.add(entry)
 
     async def _drive(self, start: Start) -> None:
         record = self._record
@@ -65,15 +61,23 @@ class AgentWorkflow:
         while True:
             target = Target(start.agent, [], False, start.traceparent)
             runtime = WorkflowRuntime(target, start.heartbeat_seconds)
-            await Driver(run, runtime, None).drive(start.messages, **start.settings)
-            if not self._is_paused():
+            try:
+                await Driver(run, runtime, None).drive(start.messages, **start.settings)
+            except AgentError:
+                if not record.states:  # otherwise the driver has recorded it
+                    raise
+            if not (ended := record.root.ended):
                 return
             self._stopped = True
-            await workflow.wait_condition(lambda: not self._stopped)
-
-    def _is_paused(self) -> bool:
-        ended = self._record.root.ended
-        return bool(ended and ended.status == "paused")
+            if ended.status == "completed":
+                return
+            # It stays open, so that the server puts all who would resume it in one line.
+            wait = None if ended.status == "paused" else start.resumable_seconds
+            try:
+                await workflow.wait_condition(lambda: not self._stopped, timeout=wait)
+            except TimeoutError:
+                if self._stopped:
+                    return
 
     def _history_is_long(self) -> bool:
         info = workflow.info()
@@ -81,8 +85,8 @@ class AgentWorkflow:
         return grown > _HISTORY_BYTES or info.get_current_history_length() > _HISTORY_EVENTS
 
     def _entries_for(self, resumption: Resumption) -> list[Entry]:
-        approve, deny, budget = resumption.approve, resumption.deny, Budget(**resumption.budget)
-        return self._record.resumption(approve, deny, budget, workflow.time())
+        decided, budget = (resumption.approve, resumption.deny), Budget(**resumption.budget)
+        return self._record.resumption(resumption.agent, *decided, budget, workflow.time())
 
     @workflow.query
     def page(self, start: int) -> bytes:
@@ -92,10 +96,10 @@ class AgentWorkflow:
     def resume(self, payload: bytes) -> None:
         for entry in self._entries_for(unpack(payload, Resumption)):
             self._record.add(entry)
-        self._stopped = False
+            self._stopped = False
 
     @resume.validator
     def _check_resume(self, payload: bytes) -> None:
-        if not (self._stopped and self._is_paused()):
+        if not self._stopped:
             raise ConfigError(f"Run {self._record.run_id!r} is in progress. Try when it stops.")
         self._entries_for(unpack(payload, Resumption))

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-_URL = r"https?://(?:[^\s<>()\[\]\"`]|\([^\s<>()]*\))+"
+_STOPS = r"\s<>()\[\]\"`|\u2010-\u2027\u3000-\u303f\uff00-\uff65"  # dashes, quotes, CJK marks
+_URL = rf"(?:https?://|(?<![\w/.])www\.)(?:[^{_STOPS}]|\([^\s<>()]*\))+"
 _CITATION = re.compile(
-    r"(?P<code>^```.*?^```)"
-    rf"|!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_URL})>?(?: \"[^\"\n]*\")?\)"
+    r"(?P<code>^[ \t]*```.*?^[ \t]*```|`[^`\n]*`)"
+    rf"|!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_URL}|//[^\s()<>]+)>?(?: \"[^\"\n]*\")?\)"
     rf"|<(?P<auto>{_URL})>|(?P<bare>{_URL})",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
@@ -22,8 +23,8 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
     known, removed = set(map(_page, fetched)), dict[str, None]()
 
     def check(found: re.Match[str]) -> str:
-        if found["code"]:
-            return found[0]
+        if code := found["code"]:  # a command is left alone, but not a URL that is only set as code
+            return code if len(code.split()) > 1 else f"`{_CITATION.sub(check, code[1:-1])}`"
         written = found["link"] or found["auto"] or found["bare"]
         url = written.rstrip(".,;:!?'*_") if found["bare"] else written
         label = _CITATION.sub(check, found["label"] or "")  # a label may itself be a URL
@@ -36,5 +37,7 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
 
 
 def _page(url: str) -> str:
-    host, slash, path = unquote(url.strip().partition("#")[0]).partition("://")[2].partition("/")
+    host, slash, path = re.sub(r"^(\w+:)?//", "", unquote(url.strip().partition("#")[0])).partition(
+        "/"
+    )
     return f"{host.lower()}{slash}{path}".rstrip("/")

@@ -4,6 +4,15 @@ import io
 import sys
 
 
+def decoded(body: bytes, charset: str) -> str:
+    """As a browser would read it, to which "iso-8859-1" means windows-1252."""
+    import webencodings
+
+    known = webencodings.lookup(charset) or webencodings.lookup(charset.replace("-", ""))
+    text: str = webencodings.decode(body, known or "utf-8")[0]
+    return text
+
+
 def main() -> None:
     kind, charset, url = sys.argv[1:]
     body = sys.stdin.buffer.read()
@@ -15,7 +24,7 @@ def main() -> None:
     else:
         import trafilatura
 
-        page = body.decode(charset, "replace") if charset else body
+        page = decoded(body, charset) if charset else body
         text = trafilatura.extract(page, url, output_format="markdown", include_links=True) or ""
     sys.stdout.buffer.write(text.encode(errors="replace"))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import codecs
 import socket
 from collections.abc import Sequence
 from contextlib import suppress
@@ -63,17 +62,17 @@ class Gate:
             headers={"User-Agent": "Mozilla/5.0 (compatible; agentloop)"},
         ) as session:
             try:
-                url = URL(address.strip())
+                url = _url(address.strip())
                 for _ in range(_MOST_REDIRECTS + 1):
                     resolver.addresses = await self._checked(url)
                     async with session.get(url, allow_redirects=False) as response:
                         if response.status // 100 == 3 and "Location" in response.headers:
-                            url = url.join(URL(response.headers["Location"]))
+                            url = url.join(_url(response.headers["Location"]))
                             continue
                         if response.status >= 300:
                             raise ToolError(f"{url} answered {response.status}.")
                         body = await self._read(response)
-                        return str(url), response.content_type, _charset(response), body
+                        return str(url), response.content_type, response.charset or "", body
             except (aiohttp.ClientError, OSError, ValueError) as error:
                 raise ToolError(f"{address} could not be fetched: {error}") from None
         raise ToolError(f"{address} redirects more than {_MOST_REDIRECTS} times.")
@@ -110,12 +109,15 @@ class Gate:
 
 def _host(name: str) -> str:
     with suppress(ValueError):
-        if host := URL.build(host=name.strip("[]").strip(".").lower()).raw_host:
+        if host := URL.build(host=name.strip("[]").removeprefix("*").strip(".").lower()).raw_host:
             return host
     raise ConfigError(f"{name!r} is not a host. Write it as 'python.org', with no scheme or port.")
 
 
-def _charset(response: aiohttp.ClientResponse) -> str:
-    with suppress(LookupError):
-        return codecs.lookup(response.charset or "").name
-    return ""
+def _url(text: str) -> URL:
+    """A query that is already escaped stays as it is, because it may be signed."""
+    url, query = URL(text), text.partition("#")[0].partition("?")[2]
+    if not (query.isascii() and query.isprintable()) or " " in query:
+        return url
+    bare = str(url.with_query(None).with_fragment(None))
+    return URL(f"{bare}?{query}", encoded=True) if query else url

@@ -9,8 +9,8 @@ import secrets
 import stat
 import threading
 import time
-from collections.abc import Iterator
-from itertools import chain, islice, repeat
+from collections.abc import Callable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -86,7 +86,9 @@ class Files:
             content: The whole text.
         """
         file = self._workspace.resolve(path, writing=True)
-        if file.exists() and not file.is_file():
+        if any(parent.is_file() for parent in file.parents):
+            raise ToolError(f"{path} would be inside a file, not a folder.")
+        if path.endswith("/") or (file.exists() and not file.is_file()):
             raise ToolError(f"{path} is a folder or a special file.")
         with _changing:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -110,11 +112,7 @@ class Files:
             if not new.isascii() and re.search("[\udc80-\udcff]", text):
                 raise ToolError(f"{path} is not UTF-8, so only ASCII text can be put in it.")
             start, end = _only_match(text, old, path)
-            # New lines end as the ones that they replace did, or else as their neighbours do.
-            endings = _NEWLINE.findall(text, start, end)
-            nearby = _NEWLINE.search(text, start) or _NEWLINE.search(text)
-            following = chain(endings, repeat(nearby[0] if nearby else "\n"))
-            changed = text[:start] + _NEWLINE.sub(lambda _: next(following), new) + text[end:]
+            changed = text[:start] + _with_endings(new, text, start, end) + text[end:]
             _replace(file, changed.encode(errors="surrogateescape"))
         return f"Edited {path} at line {len(_NEWLINE.findall(text, 0, start)) + 1}."
 
@@ -127,12 +125,17 @@ class Files:
         glob = pattern.removeprefix(str(self.root)).removeprefix("./")
         if ".." in glob.split("/"):
             raise ToolError(f"{pattern} is outside the project folder.")
-        escape = "\\" if glob.startswith(("#", "!")) else ""
-        spec = GitIgnoreSpec.from_lines(["*" if glob in ("", ".", "/") else escape + glob])
-        found = list(islice(self._workspace.files(self.root, spec.match_file), _MOST_FILES + 1))
+        start, matches = self.root, _glob(glob)
+        if (
+            "/" in glob and (self.root / glob.lstrip("/")).exists()
+        ):  # a path counts, even if ignored
+            start, matches = self._workspace.resolve(glob.lstrip("/")), bool
+        if start.is_file():
+            return glob
+        found = list(islice(self._workspace.files(start, matches), _MOST_FILES + 1))
         if len(found) > _MOST_FILES:
             found[-1] = f"[Only the first {_MOST_FILES} are listed. Use a narrower pattern.]"
-        return "\n".join(found) or f"[No file matches {pattern}.]"
+        return "\n".join(found) or f"[No file matches {pattern}, unless one that is ignored.]"
 
     def grep(self, pattern: str, path: str = ".") -> str:
         """Find the lines that match a regular expression, as `file:line:text`.
@@ -158,18 +161,12 @@ class Files:
             for name in names:
                 if time.monotonic() > deadline:
                     raise TimeoutError
-                text, position, number = _searchable(f"{self.root}/{name}", name, skipped), 0, 1
-                while position < len(text) and (match := search(text, position, timeout=2)):
-                    begin = text.rfind("\n", 0, match.start()) + 1
-                    if begin == len(text):
-                        break
+                for number, line in _matching_lines(
+                    search, _searchable(f"{self.root}/{name}", name, skipped)
+                ):
                     if len(found) == _MOST_MATCHES:
                         return "\n".join([*found, "[There are more matches. Narrow the search.]"])
-                    number += text.count("\n", position, begin)
-                    end = text.find("\n", match.start()) % (len(text) + 1)
-                    begin = max(begin, match.start() - 100) if end - begin > 200 else begin
-                    found.append(f"{name}:{number}:{text[begin : min(end, begin + 200)]}")
-                    position, number = end + 1, number + 1
+                    found.append(f"{name}:{number}:{line}")
         except TimeoutError:
             found.append("[The search timed out. Use a simpler pattern or a smaller folder.]")
         notes = [f"[Not searched: {', '.join(skipped[:10])}]"] if skipped else []
@@ -194,6 +191,27 @@ class Files:
         if problem:
             raise ToolError(f"{path} is {problem}.")
         return file
+
+
+def _glob(pattern: str) -> Callable[[str], bool]:
+    braces = re.fullmatch(r"(.*)\{([^{}]*,[^{}]*)\}(.*)", pattern)
+    globs = [braces[1] + each + braces[3] for each in braces[2].split(",")] if braces else [pattern]
+    lines = ("*" if glob in ("", ".") else re.sub("^(?=[#!])", r"\\", glob) for glob in globs)
+    return GitIgnoreSpec.from_lines(lines).match_file
+
+
+def _matching_lines(search: Any, text: str) -> Iterator[tuple[int, str]]:
+    """Search the whole text, which is quick, and then check each hit against its own line."""
+    position, number = 0, 1
+    while position < len(text) and (hit := search(text, position, timeout=2)):
+        begin, end = (
+            text.rfind("\n", 0, hit.start()) + 1,
+            text.find("\n", hit.start()) % (len(text) + 1),
+        )
+        number += text.count("\n", position, begin)
+        if begin < len(text) and (hit := search(line := text[begin:end], timeout=2)):
+            yield number, line[max(hit.start() - 100, 0) * (len(line) > 200) :][:200]
+        position, number = end + 1, number + 1
 
 
 def _why_unreadable(head: bytes, size: int, largest: int) -> str | None:
@@ -233,6 +251,8 @@ def _only_match(text: str, old: str, path: str) -> tuple[int, int]:
     """Where `old` stands, whatever line endings it and the file have."""
     plain, wanted = _NEWLINE.sub("\n", text), _NEWLINE.sub("\n", old)
     if (start := plain.find(wanted)) < 0:
+        if "\ufffd" in old:
+            raise ToolError(f"{path} is not UTF-8. Choose a passage with no \ufffd in it.")
         raise ToolError(f"old was not found in {path}. Read the file, and copy the text exactly.")
     if plain.find(wanted, start + 1) >= 0:
         raise ToolError(f"old occurs more than once in {path}. Include more of the text around it.")
@@ -245,6 +265,22 @@ def _only_match(text: str, old: str, path: str) -> tuple[int, int]:
         return position
 
     return in_original(start), in_original(start + len(wanted))
+
+
+def _with_endings(new: str, text: str, start: int, end: int) -> str:
+    """Lines that an edit keeps at either end keep their endings. Others end as the ones nearby."""
+    old_lines, old_endings = _NEWLINE.split(text[start:end]), _NEWLINE.findall(text, start, end)
+    *lines, last = _NEWLINE.split(new)
+    nearby = re.compile(r"\r?\n").search(text, start) or _NEWLINE.search(text)
+    endings = [nearby[0] if nearby else "\n"] * len(lines)
+    if len(lines) == len(old_endings):
+        endings = old_endings
+    for places in (range(len(lines)), range(-1, -len(lines) - 1, -1)):
+        for place, _ in zip(places, old_endings, strict=False):
+            if lines[place] != old_lines[place if place >= 0 else place - 1]:
+                break
+            endings[place] = old_endings[place]
+    return "".join(map(str.__add__, lines, endings)) + last
 
 
 def _replace(file: Path, data: bytes) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextvars
 import json
+import os
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -165,7 +166,9 @@ async def _transport(server: MCP, stack: AsyncExitStack, complaints: Any) -> Any
     if server.url:
         http = httpx2.AsyncClient(headers=server.headers, timeout=httpx2.Timeout(30, read=None))
         return streamable_http_client(server.url, http_client=await stack.enter_async_context(http))
-    program, *arguments = server.command
+    # The SDK gives a server its own process group, but leaves behind what the server started.
+    sweeper = ["/bin/sh", "-c", '"$@"; kill -s KILL -- -$$', "sh"] if os.name == "posix" else []
+    program, *arguments = sweeper + server.command
     parameters = StdioServerParameters(command=program, args=arguments, env=server.env or None)
     return stdio_client(parameters, errlog=complaints)
 

@@ -29,6 +29,14 @@ _IN_HOME = (
 )  # fmt: skip
 _PROGRAMS = ("python3", "python", "node", "npm", "go", "java", "ruby")
 _PARTS = ("bin", "lib", "lib64", "libexec", "include", "pyvenv.cfg")
+_TOOLCHAIN_IF = (
+    "pyvenv.cfg",
+    "lib*/python3*",
+    "lib/node_modules",
+    "lib/ruby",
+    "lib*/*.so*",
+    "lib/*.jar",
+)
 _WHOLE_PREFIX_IF = ("conda-meta", "pkg/tool", "lib/jvm.cfg", "include/node")
 _MACOS_SYSTEM = (
     "/System", "/Library", "/Applications/Xcode.app", "/private/etc", "/private/var/db/timezone",
@@ -75,7 +83,7 @@ def confined(sandbox: str, policy: Policy, scratch: str) -> list[str]:
     for path, how in sorted(mounts + [(p, "--bind") for p in policy.writable], key=lambda m: m[0]):
         command += [how, path, path]
     for path in policy.hidden:
-        command += ["--ro-bind", "/dev/null", path]
+        command += ["--ro-bind", str(Path(__file__).with_name("hidden.txt")), path]
     return [*command, "--remount-ro", "/", "--chdir", policy.writable[0], "--"]
 
 
@@ -111,7 +119,7 @@ def toolchains(root: Path) -> list[str]:
         prefix = folder.parent
         if any((prefix / sign).exists() for sign in _WHOLE_PREFIX_IF) and prefix != home / ".local":
             found.append(prefix)
-        if prefix != home:
+        if prefix != home and any(found for sign in _TOOLCHAIN_IF for found in prefix.glob(sign)):
             found += [prefix / part for part in _PARTS]
     safe = {
         path

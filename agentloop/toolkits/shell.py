@@ -6,6 +6,7 @@ import asyncio
 import os
 import shutil
 import signal
+import stat
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,7 +18,7 @@ from ..core.ledger import check_positive
 from ..errors import ConfigError
 from ..tools import Tool, ToolError
 from .sandbox import Policy, confined, find_sandbox, toolchains
-from .workspace import Workspace
+from .workspace import Workspace, is_secret
 
 _KEPT_BYTES = 20_000  # at each end
 _PASSED_ON = (
@@ -96,30 +97,46 @@ class Shell:
             )
         return f"{report}\n[exit code {code}]".lstrip("\n")
 
-    def _survey(self) -> tuple[Policy, set[int]]:
+    def _survey(self) -> tuple[Policy, set[tuple[int, int]]]:
         """The policy for the folders as they are now, and the inodes of their repositories."""
-        frozen, hidden, inodes = list[str](), list[str](), set[int]()
+        frozen, hidden, inodes = list[str](), list[str](), set[tuple[int, int]]()
         for workspace in (*self._writable, *self._readable) if self._sandbox else ():
             repositories, secrets = workspace.protected()
-            inodes.update(os.lstat(path).st_ino for path in repositories)
+            inodes.update(_identity(path) for path in repositories)
             # A link is followed only within the folder, or it would bring in what it points at.
             for paths, found in ((frozen, repositories), (hidden, secrets)):
                 real = (Path(os.path.realpath(path)) for path in found)
                 paths += [str(p) for p in real if p.is_relative_to(workspace.root) and p.exists()]
+        # A folder of programs may be some other project, with secrets of its own.
+        hidden += [
+            str(f)
+            for top in self._toolchains
+            for f in Path(top).glob(".env*")
+            if is_secret(str(f)) and f.is_file() and not f.is_symlink()
+        ]
         readable = self._toolchains + [str(workspace.root) for workspace in self._readable]
         writable = [str(workspace.root) for workspace in self._writable]
         return Policy(readable, writable, frozen, hidden, self._network), inodes
 
-    def _disarm_new_repositories(self, known: set[int]) -> list[str]:
+    def _disarm_new_repositories(self, known: set[tuple[int, int]]) -> list[str]:
         """No mount can forbid a name, and git would run a new `.git`'s hooks unconfined."""
         notes = []
         for workspace in self._writable if self._sandbox else ():
             for path in workspace.protected()[0]:
-                if os.lstat(path).st_ino not in known:
+                if _identity(path) not in known:
                     renamed = f"{path}-disabled-{os.urandom(3).hex()}"
                     os.rename(path, renamed)
-                    notes.append(f"[Commands may not create .git, so it was renamed to {renamed}.]")
+                    notes.append(
+                        f"[Commands may not create .git, so it was renamed to {renamed}. "
+                        "If the user made it, tell them to rename it back.]"
+                    )
         return notes
+
+
+def _identity(path: str) -> tuple[int, int]:
+    """It survives a move. A link can be replaced under the same inode, so its age counts too."""
+    found = os.lstat(path)
+    return found.st_ino, found.st_mtime_ns if stat.S_ISLNK(found.st_mode) else 0
 
 
 class _Output(asyncio.SubprocessProtocol):

@@ -9,6 +9,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
 from urllib.parse import urlencode, urlsplit
@@ -17,6 +18,7 @@ from ..core.ledger import check_positive
 from ..errors import ConfigError
 from ..extras import needs_extra
 from ..tools import Tool, ToolError
+from .extract import decoded
 
 _PAGE_CHARACTERS = 20_000
 _CACHED_PAGES = 16
@@ -51,7 +53,7 @@ class Web:
         if isinstance(only, str) or isinstance(allow_private, str):
             raise ConfigError("only and allow_private are lists of hosts, such as ['python.org'].")
         with needs_extra("web"):
-            for package in ("trafilatura", "pypdf"):
+            for package in ("trafilatura", "pypdf", "webencodings"):
                 if not find_spec(package):
                     import_module(package)
         self._gate, self._searxng = Gate(only, allow_private, max_bytes), searxng
@@ -129,12 +131,19 @@ async def _text_of(kind: str, charset: str, url: str, body: bytes) -> str:
         kind = "pdf"
     elif "html" in kind:
         kind = "html"
-    elif kind.startswith("text/") or kind.endswith(("json", "xml", "javascript")):
-        return body.decode(charset or "utf-8-sig", "replace").removeprefix("\ufeff")
+    elif kind.startswith("text/") or kind.endswith(("json", "xml", "javascript", "yaml", "toml")):
+        return decoded(body, charset)
     else:
         raise ToolError(f"{url} is {kind}. Only HTML, text and PDF can be read.")
     # A process, because a thread that is stuck on a hostile document cannot be stopped.
-    command = [sys.executable, "-P", "-m", f"{__package__}.extract", kind, charset, url]
+    command = [
+        sys.executable,
+        "-P",
+        str(Path(__file__).with_name("extract.py")),
+        kind,
+        charset,
+        url,
+    ]
     process = await asyncio.create_subprocess_exec(
         *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -13,9 +14,12 @@ from pathspec import GitIgnoreSpec
 from ..errors import ConfigError
 from ..tools import ToolError
 
-_SECRET = re.compile(r"\.envrc|.*\.env|\.env[.-](?!(?:.*\.)?(?:example|sample|template)$).*", re.I)
+_SECRET = re.compile(
+    r"(?!.*[._-](?:example|sample|template)$)(?:\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:~|\.(?:bak|old|orig))?)",
+    re.I,
+)
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
-_Rules = tuple[tuple[int, GitIgnoreSpec], ...]
+_Rules = tuple[tuple[int, re.Pattern[str], GitIgnoreSpec], ...]
 
 
 def is_git(name: str) -> bool:
@@ -43,7 +47,10 @@ class Workspace:
             raise ToolError(f"{path} is outside the project folder, or is a link that leads out.")
         if is_secret(str(named)) or is_secret(str(real)):
             raise ToolError(f"{path} is hidden, because .env files hold secrets.")
-        if writing and any(map(is_git, real.relative_to(self.root).parts + Path(path).parts)):
+        parts = real.relative_to(self.root).parts + Path(path).parts
+        if writing and (
+            any(map(is_git, parts)) or real.is_relative_to(os.path.realpath(self.root / ".git"))
+        ):
             raise ToolError(f"{path} is in .git, which is read-only.")
         return real
 
@@ -97,8 +104,12 @@ class Workspace:
             with suppress(ToolError, OSError):
                 if (file := self.resolve(prefix + name)).is_file():
                     patterns += file.read_text("utf-8-sig", "replace").splitlines()
-        sound = [pattern for pattern in patterns if _is_pattern(pattern)]
-        return ((len(prefix), GitIgnoreSpec.from_lines(sound)), *rules) if sound else rules
+        sound = [line for line in patterns if not line.startswith("#") and _is_pattern(line)]
+        return (
+            ((len(prefix), _names_of(sound), GitIgnoreSpec.from_lines(sound)), *rules)
+            if sound
+            else rules
+        )
 
 
 def _is_pattern(line: str) -> bool:
@@ -107,9 +118,16 @@ def _is_pattern(line: str) -> bool:
     return False
 
 
+def _names_of(patterns: list[str]) -> re.Pattern[str]:
+    """The names that any of the patterns could match: one test in place of one for each."""
+    ends = (pattern.strip().lstrip("!").rstrip("/").rpartition("/")[2] for pattern in patterns)
+    return re.compile("|".join(fnmatch.translate(re.sub(r"\[.*\]|\\", "*", e)) for e in ends))
+
+
 def _is_ignored(path: str, rules: _Rules) -> bool:
-    for start, spec in rules:  # the nearest file that has an opinion decides
-        if (verdict := spec.check_file(path[start:]).include) is not None:
+    name = path.rstrip("/").rpartition("/")[2]
+    for start, names, spec in rules:  # the nearest file that has an opinion decides
+        if names.match(name) and (verdict := spec.check_file(path[start:]).include) is not None:
             return verdict
     return False
 

@@ -1,12 +1,19 @@
 const all = (selector) => [...document.querySelectorAll(selector)];
 const [search, found, fold, theme] = all("#search, #found, #fold, #theme");
 const steps = all(".step");
+const revealed = [];
 const MOST_HIGHLIGHTS = 2000;
 
 function reveal(node) {
   for (; node; node = node.parentElement) {
-    if (node.matches("details")) node.open = true;
-    if (node.matches(".folded")) node.classList.add("whole");
+    const shut = node;
+    if (shut.matches("details:not([open])")) {
+      shut.open = true;
+      revealed.push(() => (shut.open = false));
+    } else if (shut.matches(".folded:not(.whole)")) {
+      shut.classList.add("whole");
+      revealed.push(() => shut.classList.remove("whole"));
+    }
   }
 }
 
@@ -15,8 +22,9 @@ function filter() {
   const pattern = new RegExp(query.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), "giu");
   const ranges = [];
   let count = 0;
+  for (const undo of revealed.splice(0)) undo();
   for (const step of steps) step.hidden = Boolean(query);
-  const texts = query ? all(".step .text, .step .recovery > *, .call b") : [];
+  const texts = query ? all("h1, .text, .step .recovery > *, .call b") : [];
   for (const element of texts) {
     const matches = [...element.textContent.matchAll(pattern)];
     if (!matches.length) continue;

@@ -1,0 +1,101 @@
+"""The moves that a verdict is made of, each with its bound."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from ..messages import Cause, Recovery, Remedy, ToolCall, Usage
+from . import facts
+from .situation import Situation
+from .spec import KEYWORD_CHOICES
+
+Verdict = facts.Accepted | facts.Recovered | facts.Compacted | facts.Ended
+
+NO_SUMMARY = "They were removed to save room."
+MOST_REASKS = 3
+MOST_CLOSINGS = 2
+
+
+def recover(
+    now: Situation,
+    cause: Cause,
+    remedy: Remedy,
+    detail: str = "",
+    keep: Literal["reply", "trace", "draft", "nothing"] = "draft",
+    **changes: Any,
+) -> facts.Recovered:
+    usage = now.state.reply.usage if now.state.reply else Usage()
+    kept = {"reply": usage.output_tokens, "trace": usage.reasoning_tokens}.get(keep, 0)
+    recovery = Recovery(cause, remedy, detail, usage, usage.total_tokens - kept)
+    return facts.Recovered(recovery, keep, **changes)
+
+
+def exhausted(now: Situation, limit: str, what: str = "") -> facts.Ended:
+    usage, state = now.state.usage, now.state
+    what = what or f"The run's {limit} limit left no room for an answer"
+    return facts.Ended(
+        "failed",
+        "budget",
+        f"{what}. In {len(state.steps)} steps and {len(state.recoveries)} recoveries it used "
+        f"{usage.input_tokens:,} input tokens, {usage.reasoning_tokens:,} of reasoning and "
+        f"{usage.output_tokens - usage.reasoning_tokens:,} of other output. "
+        f"Raise Budget({limit}=...) or ask for less.",
+    )
+
+
+def failed(now: Situation, message: str) -> Verdict:
+    following = now.spec.models[now.state.model + 1 :]
+    if following:
+        detail = f"{message} Going on with {following[0].name}."
+        return recover(now, "model_failed", "fall_back", detail, keep="nothing", note="")
+    earlier = [r.detail for r in now.state.recoveries if r.remedy == "fall_back"]
+    return facts.Ended(
+        "failed", "model", " ".join([*earlier[len(earlier) - now.state.model :], message])
+    )
+
+
+def ask_again(now: Situation, cause: Cause, note: str, detail: str = "") -> Verdict:
+    if now.state.turn.times(cause) < MOST_REASKS:
+        return recover(now, cause, "ask_again", detail or note, keep="nothing", note=note)
+    if reason := now.state.stop_reason:
+        what = f"Told to wrap up ({reason}), the model kept calling tools"
+        return exhausted(now, "steps" if reason == "loop" else reason, what)
+    broken = f"tool_choice={now.tool_choice!r}" if cause == "choice_ignored" else "the call format"
+    return failed(
+        now,
+        f"The model did not follow {broken} in {MOST_REASKS + 1} attempts ({detail or note}) "
+        "Run `agentloop doctor` to see what the server supports.",
+    )
+
+
+def close_thought(now: Situation, cause: Cause, detail: str = "") -> Verdict:
+    turn = now.state.turn
+    if turn.times(remedy="close_thought") >= MOST_CLOSINGS:
+        what = "The model kept reasoning and never answered, even when told to stop"
+        if cause in ("allowance", "repetition"):
+            return exhausted(now, "reasoning_tokens", what)
+        return out_of_room(now, what)
+    return recover(now, cause, "close_thought", detail, keep="draft" if turn.hurried else "trace")
+
+
+def out_of_room(now: Situation, what: str) -> facts.Ended:
+    reason = now.state.stop_reason
+    return exhausted(now, reason if reason in ("total_tokens", "cost") else "ceiling", what)
+
+
+def against_choice(now: Situation, calls: tuple[ToolCall, ...]) -> str | None:
+    choice, names = now.tool_choice, {call.name for call in calls}
+    if choice == "none" and names and not (now.spec.output and now.spec.output.name in names):
+        how = f"Call {now.spec.output.name}." if now.spec.output else "Answer in plain text."
+        return f"That tool cannot be used now. {how}"
+    if choice == "required" and not names:
+        return "You must call a tool before you answer."
+    if choice not in KEYWORD_CHOICES and choice not in names:
+        return f"You must call the tool {choice} now."
+    return None
+
+
+def is_bare(now: Situation) -> bool:
+    """Whether the prompt holds nothing that compaction could take out."""
+    context = now.state.context
+    return not (context.plan_mask(1) or context.plan_clip(1) or context.plan_summary(0, 200))
