@@ -98,7 +98,7 @@ class Request:
     recoveries: Sequence[Recovery] = ()
     """What led to this attempt."""
     seen_messages: int = 0
-    """How many of `messages` an earlier request carried too."""
+    """How many of `messages` an earlier step carried too."""
 
 
 @dataclass(frozen=True)

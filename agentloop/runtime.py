@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import inspect
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -77,13 +77,13 @@ class LocalRuntime:
         assert isinstance(sub, SubAgent)
         return LocalRuntime(sub.agent, parent=self, call=call)
 
-    @asynccontextmanager
-    async def observed(
+    def observed(
         self, context: RunContext, state: Callable[[], State | None]
-    ) -> AsyncIterator[str]:
+    ) -> AbstractAsyncContextManager[str]:
         context.agent = self._agent.name
-        with observe.agent(context, self._agent.model.name, self._call, state) as traceparent:
-            yield traceparent
+        if not observe.is_on():
+            return nullcontext("")
+        return observe.agent(context, self._agent.model.name, self._call, state)
 
     async def describe(self, need_price: bool) -> AgentSpec:
         agent, output = self._agent, self._agent.output.schema
@@ -118,6 +118,10 @@ class LocalRuntime:
         model = self._models[request.model]
         if request.model:
             await model.get_ready()
+        if not observe.is_on():
+            return facts.Replied(
+                await model.attempt(request, listener, self._encoder), model.traits
+            )
         with observe.Chat(
             context, model.endpoint, model.dialect.streams, request, listener
         ) as chat:

@@ -47,7 +47,7 @@ def serve() -> None:
                 "id": f"c{done}",
                 "function": {"name": "act", "arguments": '{"job": '},
             }
-            rest = {"index": 0, "function": {"arguments": f'"{job}", "step": {done}}}'}}
+            rest = {"index": 0, "function": {"arguments": f'{job}, "step": {done}}}'}}
             deltas += [{"tool_calls": [head]}, {"tool_calls": [rest]}]
         else:
             deltas += [{"content": "Finished "}, {"content": job}]
@@ -83,8 +83,8 @@ def serve() -> None:
 async def soak(url: str, runs: int) -> tuple[Counter[str], list[int], int]:
     effects, outcomes, objects = bytearray(runs * CALLS), Counter[str](), []
 
-    async def act(job: str, step: int) -> str:
-        effects[int(job) * CALLS + step] += 1
+    async def act(job: int, step: int) -> str:
+        effects[job * CALLS + step] += 1
         return "ok"
 
     budget = Budget(

@@ -25,7 +25,7 @@ class Context:
     messages: list[Message] = field(default_factory=list)
     weight: int = 0
     sent: int = 0
-    """How many of the messages have been in a request."""
+    """How many of the messages an earlier step was sent."""
     largest_count: int = 0
     _count: int = 0
     _counted: Requested | None = None

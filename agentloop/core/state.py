@@ -103,7 +103,6 @@ class State:
             case facts.Requested():
                 self.request, self.in_flight, self.turn.back_off = fact, True, None
                 self.reported_recoveries = len(self.recoveries)
-                self.context.sent = len(self.context.messages)
             case facts.Replied():
                 self._hear(fact)
             case facts.Accepted():
@@ -261,6 +260,7 @@ class State:
             opaque = None if fact.printed else reply.opaque
             thought = Reasoning(trace, reply.form or self.turn.form, reply.origin, opaque)
         message = Message("assistant", text, reasoning=thought, tool_calls=calls)
+        self.context.sent = len(self.context.messages)
         self._say(message)
         self.steps.append(Step(message, self.turn.usage))
         choice = self.turn.tool_choice or self.forced or "auto"

@@ -7,6 +7,8 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cached_property
+from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
 from ..exchange import Delta, Fault, Listener, Reply
@@ -57,11 +59,7 @@ class Attempt:
         self._model, self._sent, self._listener = model, sent, listener
         self._wire = chat if model.api == "chat" else responses
         self._url = f"{model.endpoint.base_url}/{self._wire.PATH}"
-        self._reader: Reader = self._wire.ApiReader(
-            sent.request,
-            echoes_prefill=sent.dialect.prefill == "fields" and not sent.dialect.streams,
-            server_budget=bool(sent.dialect.thinking_budget_field),
-        )
+        self._sent_at = monotonic()
         self._clock = asyncio.get_running_loop().time
         now, request = self._clock(), sent.request
         self._end = now + (math.inf if request.seconds is None else request.seconds)
@@ -71,12 +69,24 @@ class Attempt:
         self._dispatched = False
         self.lesson: Lesson = {}
 
+    @cached_property
+    def _reader(self) -> Reader:
+        """Made only when needed, because thousands of attempts may be waiting for a first byte."""
+        dialect = self._sent.dialect
+        kind: type[Reader] = self._wire.ApiReader
+        return kind(
+            self._sent.request,
+            sent_at=self._sent_at,
+            echoes_prefill=dialect.prefill == "fields" and not dialect.streams,
+            server_budget=bool(dialect.thinking_budget_field),
+        )
+
     async def run(self, sdk: AsyncOpenAI, body: bytes, slot: asyncio.Semaphore | None) -> Reply:
         fault = None
         try:
             async with asyncio.timeout(None) as timeout:
-                first_output = math.inf if slot else self._model.first_output_timeout
-                alarm = _Alarm(timeout, min(self._deadline(first_output), self._clock() + 1e9))
+                first_output = 1e9 if slot else self._model.first_output_timeout
+                alarm = _Alarm(timeout, min(self._answer_by, self._clock() + first_output))
                 try:
                     if slot:
                         async with slot:
@@ -105,9 +115,9 @@ class Attempt:
         return reply
 
     async def _exchange(self, sdk: AsyncOpenAI, body: bytes, alarm: _Alarm) -> None:
-        reader, listener, silence = self._reader, self._listener, self._model.timeout
         self._dispatched = True
         response = await transport.post(sdk, self._wire.PATH, body, self._sent.dialect.keep_alive)
+        reader, listener, silence = self._reader, self._listener, self._model.timeout
         try:
             async for data in response.aiter_bytes():
                 before = reader.pieces

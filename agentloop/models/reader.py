@@ -26,7 +26,9 @@ class DraftCall:
 
 
 class Reader:
-    def __init__(self, request: Request, *, echoes_prefill: bool, server_budget: bool) -> None:
+    def __init__(
+        self, request: Request, *, sent_at: float = 0, echoes_prefill: bool, server_budget: bool
+    ) -> None:
         self.request, self.frames = request, Frames()
         self.finish_reason = self.id = self.model = self.form = ""
         self.error: Any = None
@@ -41,7 +43,7 @@ class Reader:
         self._said: list[str] = []
         self._deltas: list[Delta] = []
         self._bytes = self._thought_bytes = self._thought_pieces = 0
-        self._sent_at = monotonic()
+        self._sent_at = sent_at
         self._first_output: float | None = None
         self._thinking_span: tuple[float, float] | None = None
 

@@ -97,7 +97,7 @@ def _said(items: list[dict[str, Any]], commentary: bool) -> str:
 
 
 class ApiReader(Reader):
-    def __init__(self, request: Request, **options: bool) -> None:
+    def __init__(self, request: Request, **options: Any) -> None:
         super().__init__(request, **options)
         self._items: list[tuple[int, dict[str, Any]]] = []
         self._last_part: dict[str, Any] = {}

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -24,10 +24,14 @@ if TYPE_CHECKING:
 _PARSER_FIX = "They were read from the text. Check the server's tool-call parser: agentloop doctor."
 
 
-@contextmanager
-def agent(
+def is_on() -> bool:
+    return bool(tracer() or metrics.provider() or logs.is_on("warning"))
+
+
+@asynccontextmanager
+async def agent(
     context: RunContext, model: str, call: ToolCall | None, get_state: Callable[[], State | None]
-) -> Iterator[str]:
+) -> AsyncIterator[str]:
     """An agent's part of a run. A sub-agent's stands under the tool call that started it."""
     resumed = get_state()
     labels = {"gen_ai.agent.name": context.agent, "gen_ai.request.model": model}
