@@ -74,6 +74,8 @@ tagged = texts(
     "<",
     "é",
     "and",
+    '{"',
+    '"',
     "    ",
 )
 keys = st.sampled_from(
@@ -138,6 +140,10 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
     ("text", "reasoning", "answer"),
     [
         ("a</think>B", "a", "B"),
+        ("<think>a</think>It emits:\n</think>\nDone.", "a", "It emits:\n</think>\nDone."),
+        ("<think>a</think>It has tags. </think> is one.", "a", "It has tags. </think> is one."),
+        ("Sure. <think> Be brief. </think>Yes.", "Be brief.", "Sure. Yes."),
+        ('{"a": 1}\n<think>b</think>', "b", '{"a": 1}'),
         ("One <think>a</think>two.", "a", "One two."),
         ("<think>a </think>b.</think>C", "a b.", "C"),
         ("Use ``` here.\n</think>B", "Use ``` here.", "B"),

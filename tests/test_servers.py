@@ -376,6 +376,7 @@ def test_doctor_on_a_healthy_server_and_a_refused_key(serve):
         say(
             'You would send <tool_call>{"name": "get_weather", "arguments": {"city": "Paris"}}</tool_call>'
         ),
+        say('{"name": "get_weather", "arguments": {"city": "Paris"}}\nPlease wait.'),
         say("Let me check.", "tool_calls"),
         say("Half an", "MAX_TOKENS"),
         say("Half an", "cancelled"),
@@ -458,6 +459,18 @@ def test_commentary_is_not_the_answer(serve):
     assert (result.output, result.reasoning) == ("42", "Working on it.")
 
 
-def test_an_answer_about_a_user_is_not_taken_for_thinking(serve, weather):
-    answer = "The user wants a refund. I will pass it on. Let me know if you need more."
+@pytest.mark.parametrize(
+    "answer",
+    ["The user wants a refund. I will pass it on.", "OK, I need to know which city you mean."],
+)
+def test_an_honest_answer_is_not_taken_for_thinking(serve, weather, answer):
     assert Agent(model(serve([say(answer)])), tools=[weather]).run_sync("?").output == answer
+
+
+def test_a_lesson_that_helped_outlasts_an_unrelated_error(serve):
+    _, status, message = REFUSALS["limit-size"]
+    server = serve([refuse(status, message), refuse(400, "Flagged"), say(ANSWER)])
+    agent = Agent(model(server))
+    with pytest.raises(ModelError, match="Flagged"):
+        agent.run_sync("?")
+    assert agent.run_sync("?").output == ANSWER and limit(server.requests[2]) == 16384

@@ -318,6 +318,8 @@ def test_listing_and_search_take_patterns_as_models_write_them(root):
         "a.py\nb.js",
         "dist/c.js",
     ]
+    assert files.list_files("{app,lib}/**/*.{tsx,py}") == "app/[id]/page.tsx"
+    assert files.grep(r"\A  def", "a.py") == "a.py:3:  def f():"
     assert files.grep(r"^\s*def ").splitlines() == [
         f"{n}:3:  def f():" for n in ("a.py", "b.js", "app/[id]/page.tsx")
     ]
@@ -333,5 +335,6 @@ def test_git_works_beside_a_hidden_file(root):
 
 def test_a_citation_check_spares_the_text_around_a_link():
     kept = "|https://x.test/a|true| 见https://x.test/a。然后 `curl http://localhost/health`"
-    assert check_citations(kept, ["https://x.test/a"]) == (kept, [])
+    kept += " [www.x.test](https://www.x.test/a–b)"
+    assert check_citations(kept, ["https://x.test/a", "https://www.x.test/a–b"]) == (kept, [])
     assert len(check_citations("[a](www.y.test/x) [b](//z.test) `https://w.test`", [])[1]) == 3

@@ -10,7 +10,7 @@ from jiter import from_json
 from ..messages import Message, ToolCall
 
 _CODE = re.compile(
-    r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|(?<=\n\n)(?: {4}|\t)[^\n]*",
+    r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|(?<=:\n\n)(?: {4}|\t)[^\n]*",
     re.DOTALL | re.MULTILINE,
 )
 _OPENER = re.compile(
@@ -19,7 +19,6 @@ _OPENER = re.compile(
     r"|<(?:\w+:tool_call|function_calls)>\s*<|<[|｜][^<>\s]*(?:tool.call|function_call)"
     r"|(?:<\|channel\|>|^)commentary to=functions\."
 )
-_BARE = re.compile(r'^\[?\{\s*"(?:name|type|function|tool_calls)"', re.MULTILINE)
 _NAME = re.compile(r"\s*(?:<function=([\w.-]+)>|([\w.-]+)\s*(?=<arg_key>|\Z))")
 _ARGUMENT = re.compile(
     r"\s*(?:<parameter=([^>]+)>\n?(.*?)\n?</parameter>"
@@ -53,7 +52,8 @@ def reads_like_thinking(text: str) -> bool:
     to_itself = aloud and (
         ":" in aloud[0] or re.match(r"I need to|let me (think|see|figure)", rest, re.I)
     )
-    return bool((to_itself or _MUSING.match(rest)) and _PLANNING.search(rest))
+    to_someone = re.search(r"\byour?\b", rest[:300], re.I)
+    return bool(((to_itself and not to_someone) or _MUSING.match(rest)) and _PLANNING.search(rest))
 
 
 def surely_thinking(text: str, tools: Collection[str]) -> bool:
@@ -73,21 +73,25 @@ def find_printed(text: str, names: Collection[str]) -> Printed | None:
         calls = _json_calls(text)
         if calls and all(call.name in names for call in calls):
             return Printed("", calls)
-    if not (_OPENER.search(text) or _BARE.search(text)):
+    if not (_OPENER.search(text) and (opener := _OPENER.search(_without_code(text)))):
         return None
-    outside_code = _without_code(text)
-    if opener := _OPENER.search(outside_code):
-        before, calls = text[: opener.start()], _marked_calls(text[opener.start() :])
-        lead = before.rpartition("\n")[2].strip()
-        if not lead or (calls and lead.endswith((".", "!", "。"))):
-            return Printed(before.rstrip(), calls)
-        # At the end of a sentence it may be meant or only quoted, so it neither runs nor stands.
-        return Printed("", ()) if calls or text.rstrip().endswith(">") else None
-    if bare := _BARE.search(outside_code):
-        calls = _json_calls(text[bare.start() :])
-        if calls and all(call.name in names for call in calls):
-            return Printed("", ())
-    return None
+    before, calls = text[: opener.start()], _marked_calls(text[opener.start() :])
+    lead = before.rpartition("\n")[2].strip()
+    if not lead or (calls and lead.endswith((".", "!", "。"))):
+        return Printed(before.rstrip(), calls)
+    # At the end of a sentence it may be meant or only quoted, so it neither runs nor stands.
+    return Printed("", ()) if calls or text.rstrip().endswith(">") else None
+
+
+def spells_a_call(text: str, names: Collection[str]) -> bool:
+    """Whether prose has a call somewhere inside it, outside code."""
+    if not any(name in text for name in names):
+        return False
+    prose = _without_code(text)
+    named = re.findall(r'(?:"name"\s*:\s*"|<function=)([\w.-]+)', prose)
+    return any(name in names for name in named) and bool(
+        re.search('"arguments"|"?parameter', prose)
+    )
 
 
 def _without_code(text: str) -> str:

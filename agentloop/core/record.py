@@ -163,8 +163,12 @@ class Record:
 
 def _has_more_room(state: State, budget: Budget) -> bool:
     """Whether what made a run wrap up has eased. If not, going on would only lose its answer."""
+    used = {"steps": len(state.steps), "seconds": state.elapsed}
+    used |= {"total_tokens": state.usage.total_tokens, "cost": state.usage.cost or 0}
+    if any(amount >= (budget.settings[name] or math.inf) for name, amount in used.items()):
+        return False
     if state.stop_reason in (None, "loop"):
-        return budget.settings != state.budget.settings
+        return any(budget.settings[name] != state.budget.settings[name] for name in used)
     old, new = (each.settings[state.stop_reason] or math.inf for each in (state.budget, budget))
     if new > old or not budget.pool or state.stop_reason not in ("total_tokens", "cost"):
         return bool(new > old)

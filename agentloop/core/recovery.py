@@ -16,6 +16,7 @@ from .printed import (
     find_printed,
     find_printed_at_end,
     reads_like_thinking,
+    spells_a_call,
     surely_thinking,
 )
 from .remedies import (
@@ -31,7 +32,10 @@ from .remedies import (
 )
 from .situation import Situation
 
-_UNREADABLE = "Your last tool call could not be read. Call the tool again, or answer."
+_UNREADABLE = (
+    "Your last turn held a tool call that could not be used. To make a call, send it whole and on "
+    "its own. To only quote one, put it in a code block."
+)
 _ENDED = re.compile(r"[.!?。！？`})\]]\s*\Z")
 
 
@@ -73,11 +77,9 @@ def _after_clean_stop(now: Situation, reply: Reply) -> Verdict:
             if complaint := _unusable(now, calls):
                 return ask_again(now, "unusable_call", complaint)
             accepted = replace(accepted, printed=calls, text=printed.before if printed else "")
-    if (
-        not calls
-        and reply.finish_reason == "tool_calls"
-        and not now.state.turn.times("unusable_call")
-    ):
+    # These signs can mislead, so the model is asked only once what it meant.
+    maybe_a_call = reply.finish_reason == "tool_calls" or spells_a_call(text, now.spec.tools)
+    if not calls and maybe_a_call and not now.state.turn.times("unusable_call"):
         return ask_again(now, "unusable_call", _UNREADABLE)
     if not calls and not text.strip():
         return _after_no_answer(now)

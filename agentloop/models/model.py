@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -135,7 +136,7 @@ class Model:
         self._retries, self._max_concurrency = retries, max_concurrency
         self._catalogue_read = self._prices_read = self._published_price = False
         self._traits: Traits | None = None
-        self._proven: Dialect | None = None
+        self._before_refusal: dict[str, Dialect] = {}
         keep_secret(self.endpoint.key)
 
     def __repr__(self) -> str:
@@ -213,12 +214,8 @@ class Model:
         reply = await attempt.run(link.sdk, body, link.slots)
         reply.restarted |= bool(request.prefill and not sent.request.prefill)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
-        if not reply.fault:
-            self._proven = sent.dialect
-        elif reply.fault.kind == "fatal" and self._proven:
-            self.dialect, self._traits = self._proven, None  # what was tried since did not help
+        self._undo_what_did_not_help(reply, sent.dialect, bool(attempt.lesson))
         if attempt.lesson:
-            self._proven = self._proven or sent.dialect
             self._learn(**attempt.lesson)
             log("info", "dialect_learned", model=self.name, changed=sorted(attempt.lesson))
         cut_short = reply.truncated and reply.usage.output_tokens < request.max_tokens
@@ -264,6 +261,18 @@ class Model:
             sdk = self._client or connect(self.endpoint, self._headers)
             link = links[self] = _Link(self.endpoint.base_url, sdk, slots, asyncio.Lock())
         return link
+
+    def _undo_what_did_not_help(self, reply: Reply, sent: Dialect, has_lesson: bool) -> None:
+        """A refusal that outlasts every change made for it was about something else."""
+        if not reply.fault:
+            self._before_refusal.clear()
+            return
+        refusal = re.sub(r"\d+", "", reply.fault.message)
+        if has_lesson:
+            self._before_refusal.setdefault(refusal, sent)
+        elif reply.fault.kind == "fatal":
+            for earlier in [key for key in self._before_refusal if refusal.startswith(key)]:
+                self.dialect, self._traits = self._before_refusal.pop(earlier), None
 
     def _learn(self, **changes: Any) -> None:
         self.dialect, self._traits = replace(self.dialect, **changes), None

@@ -83,7 +83,6 @@ class Reader:
         """Take reasoning that came in a field of its own."""
         if not self.form:
             self.form = form
-            self._splitter.has_field = True
             self._splitter.lone_tag_counts &= self._forced_shut
         self.pieces += len(pieces)
         self._thought_pieces += len(pieces)

@@ -6,8 +6,8 @@ from ..exchange import Delta
 
 _TAG = re.compile(r"<(/?)(think|thinking|thought)>")
 _TAG_START = re.compile(r"</?[a-z]{0,8}\Z")
-_CODE_MARK = re.compile(r"(`+|~{3,}|\n)(?=([^\s`]{0,40}[ \t]*\r?\n)?)")
-_MENTION = re.compile(r"\s*(?:\.\.\.|…|[/,])?\s*|[ ,`'\")].*[ (`'\"]", re.DOTALL)
+_CODE_MARK = re.compile(r'(`+|~{3,}|\n|(?<!\\)")(?=([^\s`]{0,40}[ \t]*\r?\n)?)')
+_MENTION = re.compile(r"\s*(?:\.\.\.|…|[/,])?\s*|[ ,'\")][^.!?\n]{0,60}[ ('\"]")
 _SENTENCE_END = tuple(".!?。！？…")
 _LOOKAHEAD = 2
 TAG_NAMES = ("think", "thinking", "thought")
@@ -30,6 +30,8 @@ class _Position:
             mark, before = found[1], text[max(found.start() - 40, 0) : found.start()]
             if mark == "\n":
                 self._span = ""
+            elif mark == '"' and not self._is_json:  # in JSON, a string is as good as code
+                continue
             elif self._fence:
                 self._fence = "" if mark.startswith(self._fence) else self._fence
             elif self._span:
@@ -41,7 +43,7 @@ class _Position:
             else:
                 self._span = mark
         self.line = (self.line + text).rpartition("\n")[2][-200:]
-        return bool(self._fence or self._span or self._is_json)
+        return bool(self._fence or self._span)
 
 
 class Splitter:
@@ -52,8 +54,6 @@ class Splitter:
         """The tag that the thinking came in, if any did."""
         self.inside = inside
         self.lone_tag_counts = True
-        self.has_field = False
-        """Reasoning came in a field of its own, so a tag in mid-line is only a mention."""
         self._position, self._has_text = _Position(earlier), bool(earlier)
         self._pending = self._last = ""
         self._skip_space = False
@@ -92,6 +92,7 @@ class Splitter:
             else:
                 self._out.append(("reasoning", held))
                 self.tag, self.inside, self._held = name, "", None
+            self.lone_tag_counts &= _runs_on(following)
             return True
         if self._position.in_code():
             return False
@@ -104,12 +105,10 @@ class Splitter:
                 return False
             self._out.append(("discard", ""))
             self._position, self._has_text, self._skip_space = _Position(""), False, True
-            self.tag = name
+            self.tag, self.lone_tag_counts = name, _runs_on(following)
         elif name == "thought" and self._has_text:
             return False  # an ordinary word, so it counts only at the very start
         elif line.strip():
-            if self.has_field:
-                return False
             self.inside, self._held = name, []
         else:
             self.tag, self.inside, self._skip_space = name, name, True
@@ -138,11 +137,16 @@ class Splitter:
         self._emit(text)
 
 
+def _runs_on(following: str) -> bool:
+    """A sentence that goes on past a closing tag may still be thinking, with a tag to come."""
+    return following.lstrip(" ")[:1].islower()
+
+
 def _ends_a_trace(line: str, following: str) -> bool:
     """Whether a closing tag with no opening one stands between sentences, not within one."""
-    if not line.strip():
-        return not (following[:1] == " " and following[1:].islower())
-    if line.rstrip().endswith(_SENTENCE_END):
+    if following[:1] == " " and following[1:].islower():
+        return False
+    if not line.strip() or line.rstrip().endswith(_SENTENCE_END):
         return True
     after = following[:1]
     return not line[-1].isspace() and (after in ("", "\n", "\r") or after.isalnum())

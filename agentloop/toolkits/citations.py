@@ -6,10 +6,11 @@ from urllib.parse import unquote
 
 _STOPS = r"\s<>()\[\]\"`|\u2010-\u2027\u3000-\u303f\uff00-\uff65"  # dashes, quotes, CJK marks
 _URL = rf"(?:https?://|(?<![\w/.])www\.)(?:[^{_STOPS}]|\([^\s<>()]*\))+"
+_TARGET = r"(?:https?://|www\.|//)(?:[^\s<>()]|\([^\s<>()]*\))+"
 _CITATION = re.compile(
-    r"(?P<code>^[ \t]*```.*?^[ \t]*```|`[^`\n]*`)"
-    rf"|!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_URL}|//[^\s()<>]+)>?(?: \"[^\"\n]*\")?\)"
-    rf"|<(?P<auto>{_URL})>|(?P<bare>{_URL})",
+    r"(?P<code>^[ \t]*(?P<fence>```|~~~).*?^[ \t]*(?P=fence)|`(?! )[^`\n]*`)"
+    rf"|!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_TARGET})>?(?: \"[^\"\n]*\")?\)"
+    rf"|<(?P<auto>{_TARGET})>|(?P<bare>{_URL})",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
 _REMOVED = "[citation removed: this page was never fetched]"
@@ -27,7 +28,9 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
             return code if len(code.split()) > 1 else f"`{_CITATION.sub(check, code[1:-1])}`"
         written = found["link"] or found["auto"] or found["bare"]
         url = written.rstrip(".,;:!?'*_") if found["bare"] else written
-        label = _CITATION.sub(check, found["label"] or "")  # a label may itself be a URL
+        label = found["label"] or ""
+        if _page(url) not in known or not _page(url).startswith(_page(label)):
+            label = _CITATION.sub(check, label)  # a label may itself be a URL
         if _page(url) in known or _page(written) in known:
             return found[0].replace(found["label"] or "", label, 1)
         removed[url] = None

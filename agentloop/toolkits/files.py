@@ -10,6 +10,7 @@ import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -147,7 +148,7 @@ class Files:
         import regex  # unlike `re`, it can be given a time limit
 
         try:
-            search = regex.compile(pattern, regex.MULTILINE).search
+            compiled = regex.compile(pattern, regex.MULTILINE)
         except regex.error as error:
             raise ToolError(f"that is not a regular expression: {error}.") from None
         start, deadline = self._workspace.resolve(path), time.monotonic() + _SEARCH_SECONDS
@@ -162,7 +163,7 @@ class Files:
                 if time.monotonic() > deadline:
                     raise TimeoutError
                 for number, line in _matching_lines(
-                    search, _searchable(f"{self.root}/{name}", name, skipped)
+                    compiled, _searchable(f"{self.root}/{name}", name, skipped)
                 ):
                     if len(found) == _MOST_MATCHES:
                         return "\n".join([*found, "[There are more matches. Narrow the search.]"])
@@ -194,16 +195,21 @@ class Files:
 
 
 def _glob(pattern: str) -> Callable[[str], bool]:
-    braces = re.fullmatch(r"(.*)\{([^{}]*,[^{}]*)\}(.*)", pattern)
-    globs = [braces[1] + each + braces[3] for each in braces[2].split(",")] if braces else [pattern]
+    globs = [pattern]
+    for group in re.findall(r"\{[^{}]*,[^{}]*\}", pattern)[:3]:
+        globs = [glob.replace(group, each, 1) for glob in globs for each in group[1:-1].split(",")][
+            :200
+        ]
     lines = ("*" if glob in ("", ".") else re.sub("^(?=[#!])", r"\\", glob) for glob in globs)
     return GitIgnoreSpec.from_lines(lines).match_file
 
 
-def _matching_lines(search: Any, text: str) -> Iterator[tuple[int, str]]:
+def _matching_lines(pattern: Any, text: str) -> Iterator[tuple[int, str]]:
     """Search the whole text, which is quick, and then check each hit against its own line."""
-    position, number = 0, 1
-    while position < len(text) and (hit := search(text, position, timeout=2)):
+    position, number, search = 0, 1, pattern.search
+    sees_past_a_line = re.search(r"\\[AZz]|\(\?<?[=!]", pattern.pattern)
+    find = re.compile("").search if sees_past_a_line else partial(search, timeout=2)
+    while position < len(text) and (hit := find(text, position)):
         begin, end = (
             text.rfind("\n", 0, hit.start()) + 1,
             text.find("\n", hit.start()) % (len(text) + 1),

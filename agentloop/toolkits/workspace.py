@@ -15,7 +15,7 @@ from ..errors import ConfigError
 from ..tools import ToolError
 
 _SECRET = re.compile(
-    r"(?!.*[._-](?:example|sample|template)$)(?:\.env(?:rc)?(?:[._~-].*)?|.*\.env(?:~|\.(?:bak|old|orig))?)",
+    r"(?!.*\.(?:example|sample|template|[jt]sx?|[cm][jt]s|py|md)$)(?:\.envrc|.*\.env)(?:[._~#-].*)?",
     re.I,
 )
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
@@ -73,6 +73,10 @@ class Workspace:
         prefix = ""
         for part in start.relative_to(self.root).parts:
             rules, prefix = self._with_rules_of(prefix, rules), f"{prefix}{part}/"
+        if any(map(is_git, prefix.split("/"))):
+            return
+        if prefix and any(spec.match_file(prefix[at:]) for at, _, spec in rules):
+            rules = ()  # an ignored folder was asked for by name
         folders = [(prefix, rules)]
         while folders:
             prefix, rules = folders.pop()
