@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..exchange import Prefill, Request, ToolSchema
@@ -128,7 +128,7 @@ def _call_id(call_id: str, dialect: Dialect) -> str:
 class ApiReader(Reader):
     _by_index: dict[Any, DraftCall] | None = None
 
-    def read(self, documents: list[Any]) -> None:
+    def read(self, documents: Iterable[Any]) -> None:
         # This runs for every token. Neighbouring pieces of one kind are passed on together.
         thought: list[str] = []
         said: list[str] = []
@@ -136,6 +136,8 @@ class ApiReader(Reader):
         for document in documents:
             if self.frames.whole:
                 document = self._as_chunk(document)
+            if not self.id and (reply_id := document.get("id")):
+                self.id, self.model = str(reply_id), str(document.get("model") or "")
             if usage := document.get("usage"):
                 self.usage = {**usage}
             if "error" in document or document.get("object") == "error":
@@ -172,8 +174,6 @@ class ApiReader(Reader):
             self.say(said)
         if self.calls:
             self.thinking = False
-        if documents and not self.id and isinstance(first := documents[0], dict):
-            self.id, self.model = str(first.get("id") or ""), str(first.get("model") or "")
 
     def _as_chunk(self, document: Any) -> Any:
         document = document[0] if isinstance(document, list) else document

@@ -1,5 +1,6 @@
 """Bytes to JSON documents: server-sent events or one whole body, whichever comes."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jiter import from_json
@@ -33,7 +34,7 @@ class Frames:
         self._unfinished = bytearray()
         self._event = bytearray()  # the lines of an event that spans several
 
-    def feed(self, data: bytes) -> list[Any]:
+    def feed(self, data: bytes) -> Iterable[Any]:
         if self.whole is None:
             data, self._unfinished = bytes(self._unfinished) + data, bytearray()
             if _BOM.startswith(data) or not (data := data.removeprefix(_BOM).lstrip()):
@@ -55,34 +56,34 @@ class Frames:
             raise BadReply(f"a reply too large to read (over {LARGEST_DOCUMENT >> 20} MB)", True)
         return self._documents(lines)
 
-    def finish(self) -> list[Any]:
+    def finish(self) -> Iterator[Any]:
         rest, self._unfinished = bytes(self._unfinished), bytearray()
         if self.whole:
             self.done = self.has_data = True
-            return [parse(rest)]
-        documents = self._documents([rest])
-        return [*documents, parse(bytes(self._event))] if self._event else documents
+            yield parse(rest)
+            return
+        yield from self._documents([rest])
+        if self._event:
+            yield parse(bytes(self._event))
 
-    def _documents(self, lines: list[bytes]) -> list[Any]:
-        documents = []
-        for line in lines:
-            if not line.startswith(b"data:") or self.done:
+    def _documents(self, lines: list[bytes]) -> Iterator[Any]:
+        """One at a time: a thousand alive at once would set off the garbage collector."""
+        for line in filter(None, lines):
+            if line[:5] != b"data:" or self.done:
                 continue
-            data = line[5:]
+            data, self.has_data = line[5:], True
             if self._event:
                 # An event's later lines are indented, or close it; a line like the first is news.
                 if data.startswith((b' {"', b'{"', b" [DONE]", b"[DONE]")):
-                    documents.append(parse(bytes(self._event)))
+                    yield parse(bytes(self._event))
                     self._event.clear()
                 else:
                     self._event += data
                     continue
             try:
-                documents.append(from_json(data, allow_inf_nan=False, cache_mode="keys"))
+                yield from_json(data, allow_inf_nan=False, cache_mode="keys")
             except ValueError:
                 if data.strip() == b"[DONE]":
                     self.done = True
                 elif data.strip():
                     self._event += data
-        self.has_data |= bool(documents)
-        return documents

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any
@@ -58,7 +59,7 @@ class Reader:
         # A model whose thought was closed for it may think on, and close it a second time.
         self._forced_shut = server_budget or bool(prefill and prefill.closed)
 
-    def read(self, documents: list[Any]) -> None:
+    def read(self, documents: Iterable[Any]) -> None:
         raise NotImplementedError
 
     def feed(self, data: bytes | None) -> list[Delta]:

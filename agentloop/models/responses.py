@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..exchange import Request, ToolSchema
@@ -103,7 +103,7 @@ class ApiReader(Reader):
         self._last_part: dict[str, Any] = {}
         self._thought_events: dict[Any, str] = {}
 
-    def read(self, documents: list[Any]) -> None:
+    def read(self, documents: Iterable[Any]) -> None:
         for event in documents:
             kind = "" if self.frames.whole else event.get("type", "")
             item = event.get("output_index", event.get("item_id"))
