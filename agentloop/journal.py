@@ -206,13 +206,13 @@ class SQLiteJournal:
         if self.path.stat().st_size:
             # Read-only, so that a file we refuse is not so much as checkpointed.
             with closing(
-                sqlite3.connect(f"{self.path.as_uri()}?mode=ro", _BUSY_SECONDS, uri=True)
+                sqlite3.connect(f"{self.path.as_uri()}?mode=ro", timeout=_BUSY_SECONDS, uri=True)
             ) as db:
                 self._is_blank(db)
         else:
             self.path.chmod(0o600)
         db = sqlite3.connect(
-            self.path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         with db:
             db.execute("BEGIN IMMEDIATE")

@@ -1,6 +1,7 @@
 """How CPU and memory grow at ten times the usual size, and what tracing and the journal cost."""
 
 import asyncio
+import gc
 import json
 import resource
 import subprocess
@@ -44,10 +45,13 @@ async def measure(url: str, size: list[float], extra: str, folder: str) -> dict[
 
     await one(5, 0, 0)
     turns, runs, delay, chunks = size
+    marks: list[float] = []  # the collector's starts and stops, in turn
+    gc.callbacks.append(lambda *_: marks.append(time.process_time()))
     memory, cpu, wall = _peak_megabytes(), time.process_time(), time.perf_counter()
     sent = sum(await asyncio.gather(*(one(turns, delay, chunks) for _ in range(int(runs)))))
     figures = {"cpu": time.process_time() - cpu, "wall": time.perf_counter() - wall}
     figures |= {"memory": _peak_megabytes() - memory, "wire": (sent + chunks * 180) / 1e6}
+    figures["own"] = figures["cpu"] - (sum(marks[1::2]) - sum(marks[::2]))
     if journal:
         import sqlite3
 
@@ -78,12 +82,14 @@ def main() -> None:
     with subprocess.Popen([sys.executable, BENCH / "server.py"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}/v1"
-            print("| Ten times the | Wire, MB | CPU, s | Added memory, MB |\n|---|---|---|---|")
+            print(
+                "| Ten times the | Wire, MB | CPU, s | Without the garbage collector | Added memory, MB |\n|---|---|---|---|---|"
+            )
             for name, sizes in SIZES.items():
                 small, large = (sample(url, size) for size in sizes)
                 cells = (
                     f"{small[key]:,.2f} → {large[key]:,.2f} ({large[key] / max(small[key], 0.01):.0f}x)"
-                    for key in ("wire", "cpu", "memory")
+                    for key in ("wire", "cpu", "own", "memory")
                 )
                 print(f"| {name} | {' | '.join(cells)} |", flush=True)
             print("\n| Per step of 200 | CPU, ms | Wall, ms | Disk, bytes |\n|---|---|---|---|")
