@@ -210,6 +210,7 @@ agent.run_sync("?")
 asyncio.run(agent.run("?"))
 loop = asyncio.new_event_loop()
 loop.run_until_complete(agent.run("?"))
+assert "openai" not in sys.modules
 print([name for name in agentloop.__all__ if not getattr(agentloop, name)])
 """
     done = python("-c", program)

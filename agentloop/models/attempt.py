@@ -14,15 +14,14 @@ from typing import TYPE_CHECKING, Literal
 from ..exchange import Delta, Fault, Listener, Reply
 from ..messages import Usage
 from ..text import with_strings
-from . import chat, responses, transport
+from . import chat, responses
 from .encoder import Outgoing
 from .frames import BadReply
 from .reader import Reader
 from .refusals import Lesson, Refusal
+from .transport import Refused, Transport, Unreachable
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
-
     from .model import Model
 
 _GRACE_AFTER_THE_END = 2.0
@@ -81,7 +80,7 @@ class Attempt:
             server_budget=bool(dialect.thinking_budget_field),
         )
 
-    async def run(self, sdk: AsyncOpenAI, body: bytes, slot: asyncio.Semaphore | None) -> Reply:
+    async def run(self, http: Transport, body: bytes, slot: asyncio.Semaphore | None) -> Reply:
         fault = None
         try:
             async with asyncio.timeout(None) as timeout:
@@ -91,16 +90,16 @@ class Attempt:
                     if slot:
                         async with slot:
                             alarm.move(self._deadline(self._model.first_output_timeout))
-                            await self._exchange(sdk, body, alarm)
+                            await self._exchange(http, body, alarm)
                     else:
-                        await self._exchange(sdk, body, alarm)
+                        await self._exchange(http, body, alarm)
                 finally:
                     alarm.stop()
-        except transport.Refused as refused:
+        except Refused as refused:
             return self._refused(refused.status, refused.body, refused.headers)
         except BadReply as bad:
             fault = Fault("fatal" if bad.lasting else "transient", f"{self._url} sent {bad}.")
-        except transport.NETWORK_ERRORS as error:
+        except http.errors as error:
             if not self._reader.complete:
                 fault = self._timed_out() if timeout.expired() else self._disconnected(error)
         except asyncio.CancelledError:
@@ -114,9 +113,9 @@ class Attempt:
             await self._listener.hear([delta for delta in whole if delta[1]])
         return reply
 
-    async def _exchange(self, sdk: AsyncOpenAI, body: bytes, alarm: _Alarm) -> None:
+    async def _exchange(self, http: Transport, body: bytes, alarm: _Alarm) -> None:
         self._dispatched = True
-        response = await transport.post(sdk, self._wire.PATH, body, self._sent.dialect.keep_alive)
+        response = await http.post(self._wire.PATH, body, self._sent.dialect.keep_alive)
         reader, listener, silence = self._reader, self._listener, self._model.timeout
         try:
             async for data in response.aiter_bytes():
@@ -131,10 +130,9 @@ class Attempt:
                     alarm.move(self._deadline(silence))
                 if reader.error and not reader.complete:
                     return
-                if reader.thinking and not reader.complete:  # noqa: SIM102
-                    if reader.repeating or reader.past_allowance:
-                        self._hung_up = "repetition" if reader.repeating else "allowance"
-                        return
+                if reader.thinking and (runaway := reader.runaway):
+                    self._hung_up = runaway
+                    return
         finally:
             await response.aclose()
         alarm.move(math.inf)
@@ -154,7 +152,7 @@ class Attempt:
         return Fault("transient", f"{self._url} was silent for {waited:g} s (Model's {name}).")
 
     def _disconnected(self, error: Exception) -> Fault:
-        if not (reason := transport.never_connected(error)):
+        if not isinstance(error, Unreachable):
             return Fault(
                 "transient", f"The connection to {self._url} broke before the reply ended."
             )
@@ -162,7 +160,7 @@ class Attempt:
         # A server that has answered before may be restarting. Any other is probably not there.
         return Fault(
             "transient" if self._model.has_answered else "fatal",
-            f"Could not connect to {self._url}: {reason}. "
+            f"Could not connect to {self._url}: {error}. "
             "Check base_url, and that the server is up.",
         )
 

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
 from .providers import PROVIDERS, UNKNOWN, Provider
+
+_BILLING = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,25 @@ class Endpoint:
                 f"{self.provider.name} needs an API key for {self.name!r}. Set {self.key_source}, "
                 "or use the model 'local', which needs none."
             )
+
+    def headers(self) -> dict[str, str]:
+        headers = {"content-type": "application/json", "user-agent": "agentloop"}
+        if self.key:
+            headers["authorization"] = f"Bearer {self.key}"
+        for name, variable in _BILLING.items() if self.key_source == "OPENAI_API_KEY" else ():
+            if value := os.environ.get(variable, "").strip():
+                headers |= checked_headers({name: value})
+        return headers
+
+
+def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """In lower case, so that a user's header replaces ours of the same name."""
+    for name, value in headers.items():
+        if not (isinstance(name, str) and re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII)):
+            raise ConfigError("A name in headers is not one that HTTP allows, such as 'X-Team'.")
+        if not (isinstance(value, str) and re.fullmatch(r"[\t -~]*", value)):
+            raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
+    return {name.lower(): value for name, value in headers.items()}
 
 
 def resolve(

@@ -19,10 +19,13 @@ from ..telemetry.capture import keep_secret
 from ..telemetry.logs import log
 from ..text import encodable, weigh
 from . import prices
+from .attempt import Attempt
 from .catalogue import Listing, find_listing, read_catalogue
 from .encoder import Encoder, prepare
-from .endpoint import Endpoint, find_provider, resolve
+from .endpoint import Endpoint, checked_headers, find_provider, resolve
+from .frames import BadReply, parse
 from .providers import PROVIDERS, Dialect, Provider
+from .transport import Refused, Transport, read_at_most
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -40,7 +43,7 @@ class _Link:
     """A model's share of one event loop."""
 
     url: str
-    sdk: AsyncOpenAI
+    http: Transport
     slots: asyncio.Semaphore | None
     reading_catalogue: asyncio.Lock
 
@@ -132,7 +135,7 @@ class Model:
         self._extra_body = {k: v for k, v in sampling.items() if v is not None} | {
             **(extra_body or {})
         }
-        self._headers, self._client = dict(headers or {}), client
+        self._headers, self._client = checked_headers(headers or {}), client
         self._retries, self._max_concurrency = retries, max_concurrency
         self._catalogue_read = self._prices_read = self._published_price = False
         self._traits: Traits | None = None
@@ -204,14 +207,12 @@ class Model:
         self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
     ) -> Reply:
         """Send one request. What goes wrong is in the reply's `fault`, and is learned from."""
-        from .attempt import Attempt
-
         sent = prepare(self.api, request, self.dialect, self._extra_body)
         if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
             log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
         body = (encoder or Encoder()).encode(self.api, self.name, self.origin, sent)
         link, attempt = self._link(), Attempt(self, sent, listener)
-        reply = await attempt.run(link.sdk, body, link.slots)
+        reply = await attempt.run(link.http, body, link.slots)
         reply.restarted |= bool(request.prefill and not sent.request.prefill)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
         self._undo_what_did_not_help(reply, sent.dialect, bool(attempt.lesson))
@@ -255,12 +256,20 @@ class Model:
     def _link(self) -> _Link:
         links = loop_scope().values
         if (link := links.get(self)) is None or link.url != self.endpoint.base_url:
-            from .transport import connect
-
             slots = asyncio.Semaphore(self._max_concurrency) if self._max_concurrency else None
-            sdk = self._client or connect(self.endpoint, self._headers)
-            link = links[self] = _Link(self.endpoint.base_url, sdk, slots, asyncio.Lock())
+            link = _Link(self.endpoint.base_url, self._transport(), slots, asyncio.Lock())
+            links[self] = link
         return link
+
+    def _transport(self) -> Transport:
+        """Both are slow to import, so neither is until a request is made."""
+        if self._client:
+            from .sdk_http import SdkHttp
+
+            return SdkHttp(self._client)
+        from .pooled_http import PooledHttp
+
+        return PooledHttp(self.endpoint.base_url, self.endpoint.headers() | self._headers)
 
     def _undo_what_did_not_help(self, reply: Reply, sent: Dialect, has_lesson: bool) -> None:
         """A refusal that outlasts every change made for it was about something else."""
@@ -298,19 +307,16 @@ class Model:
                 )
 
     async def _get(self, page: str) -> Any:
-        from openai import OpenAIError
-
-        from . import transport
-        from .frames import BadReply
-
-        url, sdk = urljoin(f"{self.endpoint.base_url}/", page), self._link().sdk
+        url, http = urljoin(f"{self.endpoint.base_url}/", page), self._link().http
         try:
             async with asyncio.timeout(_CATALOGUE_SECONDS):
-                return await transport.get(sdk, url, _LARGEST_CATALOGUE)
-        except transport.Refused as refused:
+                return parse(await read_at_most(await http.get(url), _LARGEST_CATALOGUE))
+        except Refused as refused:
             problem = f"it answered {refused.status}"
-        except (BadReply, OpenAIError, *transport.NETWORK_ERRORS) as error:
-            problem = str(transport.never_connected(error) or error) or "it timed out"
+        except BadReply as bad:
+            problem = str(bad)
+        except http.errors as error:
+            problem = str(error) or "it timed out"
         raise ModelError(
             self.without_secrets(f"Could not read {url}: {problem}. Check URL and key.")
         )

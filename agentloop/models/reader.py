@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any
+from typing import Any, Literal
 
 from ..core.watch import RepetitionWatch
 from ..exchange import Delta, Reply, Request
@@ -39,7 +40,7 @@ class Reader:
         self.opaque: dict[str, Any] = {}
         self.pieces = 0
         """How many bits of output have come. Each is at least a token."""
-        self.thinking = self.repeating = self._recanted = False
+        self.thinking = self._repeating = self._recanted = False
         self._thought: list[str] = []
         self._said: list[str] = []
         self._deltas: list[Delta] = []
@@ -111,11 +112,16 @@ class Reader:
         return bool(self._said or self.calls) and not self.thinking
 
     @property
-    def past_allowance(self) -> bool:
-        if (allowance := self.request.reasoning_tokens) is None:
-            return False
+    def runaway(self) -> Literal["repetition", "allowance"] | None:
+        """Why the thinking so far calls for hanging up, if it does."""
+        if self.complete:
+            return None
+        if self._repeating:
+            return "repetition"
+        allowance = self.request.reasoning_tokens or math.inf
         # A server that counts for itself gets the benefit of our rough estimate.
-        return self._thought_tokens > (allowance * 1.25 + 32 if self._server_budget else allowance)
+        most = allowance * 1.25 + 32 if self._server_budget else allowance
+        return "allowance" if self._thought_tokens > most else None
 
     @property
     def _thought_tokens(self) -> int:
@@ -172,7 +178,8 @@ class Reader:
                 continue
             self._thought.append(text)
             self._thought_bytes += len(text.encode())
-            self.thinking, self.repeating = True, self.repeating or self._watch.repeats_after(text)
+            self.thinking = True
+            self._repeating = self._repeating or self._watch.repeats_after(text)
             now = monotonic() - self._sent_at
             start = self._thinking_span[0] if self._thinking_span else self._first_output or now
             self._thinking_span = (0 if self.frames.whole else start, now)
