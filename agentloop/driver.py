@@ -59,8 +59,7 @@ class Driver:
     async def _begin(self, messages: Sequence[Message], traceparent: str, chosen: Any) -> None:
         known = self.run.record.states.get(self.path)
         cost = known.budget.cost if known else chosen.get("budget", {}).get("cost")
-        if self.account.is_shared:
-            await asyncio.sleep(0)  # runs that start together all join before the first spends
+        await self.runtime.take_turn()
         self.spec = await self.runtime.describe(bool(cost) or self.account.limits_cost)
         if not known:
             started = self.spec.start(tuple(messages), self.run.labels, traceparent)

@@ -29,6 +29,9 @@ class Runtime(Protocol):
     ) -> AbstractAsyncContextManager[str]:
         """The agent's span, as a W3C traceparent."""
 
+    async def take_turn(self) -> None:
+        """Let other work go first, before this agent starts or goes on."""
+
     async def describe(self, need_price: bool) -> AgentSpec: ...
 
     async def back_off(self, failures: int, retry_after: float | None, at_most: float) -> None: ...

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from . import turnstile
 from .core import facts
 from .core.decide import UNKNOWN_OUTCOME
 from .core.spec import AgentSpec
@@ -84,6 +85,10 @@ class LocalRuntime:
         if not observe.is_on():
             return nullcontext("")
         return observe.agent(context, self._agent.model.name, self._call, state)
+
+    async def take_turn(self) -> None:
+        if not self._call:  # a sub-agent is part of a run that has had its turn
+            await turnstile.take_turn()
 
     async def describe(self, need_price: bool) -> AgentSpec:
         agent, output = self._agent, self._agent.output.schema

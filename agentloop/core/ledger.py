@@ -82,10 +82,6 @@ class Account:
         self._bounded |= limit != UNLIMITED
 
     @property
-    def is_shared(self) -> bool:
-        return self._parent is not None
-
-    @property
     def limits_cost(self) -> bool:
         return any(account._limit.cost < math.inf for account in self._lineage())
 

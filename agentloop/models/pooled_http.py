@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
@@ -63,10 +64,15 @@ class _Body:
 def _session(keep_alive: bool) -> aiohttp.ClientSession:
     """A header would not do: aiohttp pools a connection unless the server says "close" too."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
+        connector=aiohttp.TCPConnector(limit=_most_sockets(), force_close=not keep_alive),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
     )
+
+
+def _most_sockets() -> int:
+    """Past this, requests wait for a connection, and the rest of the process can open files."""
+    return max(os.sysconf("SC_OPEN_MAX") * 3 // 4, 0) if hasattr(os, "sysconf") else 0
 
 
 @lru_cache(256)

@@ -86,6 +86,9 @@ class WorkflowRuntime:
         self._target = replace(self._target, traceparent=traceparent)
         yield traceparent
 
+    async def take_turn(self) -> None:
+        await asyncio.sleep(0)  # a step's other calls go first, as in the histories to be replayed
+
     async def describe(self, need_price: bool) -> AgentSpec:
         self._target = replace(self._target, need_price=need_price)
         spec: AgentSpec = await self._call("describe", need_price)
