@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from .result import Result
@@ -24,3 +25,11 @@ class ModelError(AgentError):
 
 class ConfigError(AgentError, ValueError):
     """A setting, a tool definition or an input is wrong."""
+
+
+def check_positive(name: str, value: object, *, whole: bool) -> None:
+    """Refuse a setting that is neither None nor a finite number above zero."""
+    kinds, kind = ((int,), "a whole number") if whole else ((int, float), "a number")
+    is_number = isinstance(value, kinds) and not isinstance(value, bool)
+    if value is not None and not (is_number and 0 < cast(float, value) < math.inf):
+        raise ConfigError(f"{name} must be {kind} above zero, not {value!r}.")

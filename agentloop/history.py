@@ -11,12 +11,11 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from .errors import ConfigError
-from .messages import Image, Message, Reasoning, ToolCall
+from .messages import SIGNATURE_FIELDS, Image, Message, Reasoning, ToolCall
 from .text import encodable
 
 Prompt = str | Image | Sequence[str | Image | Mapping[str, Any]]
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
-_SIGNATURES = ("extra_content", "thought_signature")
 
 
 class Messages(list[Message]):
@@ -101,7 +100,7 @@ def _message(item: Any) -> Message:
         raise ValueError(f"its role is {role!r}")
     text, images = _content(data.get("content") or "")
     form = next((key for key in ("reasoning_content", "reasoning") if data.get(key)), "")
-    opaque = {key: data[key] for key in ("reasoning_details", *_SIGNATURES) if data.get(key)}
+    opaque = {key: data[key] for key in ("reasoning_details", *SIGNATURE_FIELDS) if data.get(key)}
     thought = Reasoning(encodable(data.get(form, "")), form, opaque=opaque or None)
     return Message(
         role,
@@ -115,7 +114,7 @@ def _message(item: Any) -> Message:
 
 
 def _call(data: Mapping[str, Any]) -> ToolCall:
-    function, signature = data["function"], {k: data[k] for k in _SIGNATURES if data.get(k)}
+    function, signature = data["function"], {k: data[k] for k in SIGNATURE_FIELDS if data.get(k)}
     call_id = data.get("id") or ""
     return ToolCall.parse(call_id, function["name"], function.get("arguments"), signature or None)
 

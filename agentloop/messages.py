@@ -16,6 +16,7 @@ from jiter import from_json
 from .errors import ConfigError
 from .text import clip, weigh
 
+SIGNATURE_FIELDS = ("extra_content", "thought_signature")  # where servers put one on the wire
 _IMAGE_TOKENS = 2000
 _FRAME_TOKENS = 16  # what a chat template puts around a message or a call
 
@@ -53,6 +54,11 @@ class Reasoning:
     """The endpoint that produced it, and the only one that gets it back. Empty means any."""
     opaque: dict[str, Any] | None = None
     """Signatures and encrypted items, which go back untouched."""
+
+    @cached_property
+    def weight(self) -> int:
+        """Encrypted thinking is not in the text, but the server counts it."""
+        return max(weigh(self.text), len(str(self.opaque or "")) // 4)
 
 
 @dataclass(frozen=True)
@@ -105,9 +111,7 @@ class Message:
     def weight(self) -> int:
         """A high guess at the tokens that this message adds to a prompt."""
         total = _FRAME_TOKENS + weigh(self.content) + _IMAGE_TOKENS * len(self.images)
-        if thought := self.reasoning:
-            # Encrypted thinking is not in the text, but the server counts it.
-            total += max(weigh(thought.text), len(str(thought.opaque or "")) // 4)
+        total += self.reasoning.weight if self.reasoning else 0
         for call in self.tool_calls:
             arguments = json.dumps(call.arguments, ensure_ascii=False)
             total += 2 * _FRAME_TOKENS + weigh(call.name + arguments)

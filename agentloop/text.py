@@ -39,12 +39,12 @@ def weigh(text: str) -> int:
     return len(data) - wordy + (wordy + 2) // 3 + (len(data) - len(text)) // 4
 
 
-def strings_in(data: Any) -> Iterator[str]:
-    """The string values in JSON data."""
+def leaves(data: Any) -> Iterator[Any]:
+    """The strings, numbers, booleans and nulls in JSON data."""
     if isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
-            yield from strings_in(item)
-    elif isinstance(data, str):
+            yield from leaves(item)
+    else:
         yield data
 
 

@@ -24,9 +24,8 @@ from typing import (
 
 from pydantic_core import to_json
 
-from .core.ledger import check_positive
 from .core.spec import ToolSpec
-from .errors import ConfigError
+from .errors import ConfigError, check_positive
 from .exchange import ToolSchema
 from .messages import Image
 from .run_context import RunContext
@@ -124,14 +123,7 @@ class Tool(BaseTool, Generic[P, R]):
         )
         super().__init__(schema, **options)
         if callable(rule := self.requires_approval):
-            own = inspect.signature(function).parameters
-            for wanted in inspect.signature(rule).parameters.values():
-                if wanted.name not in own and wanted.kind is not wanted.VAR_KEYWORD:  # noqa: SIM102
-                    if wanted.default is wanted.empty:
-                        raise ConfigError(
-                            f"requires_approval takes {wanted.name!r}, but {name}'s parameters are "
-                            f"{', '.join(own) or 'none'}. Use their names, or **arguments."
-                        )
+            _check_rule(rule, function, name)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -153,6 +145,17 @@ class Tool(BaseTool, Generic[P, R]):
     def bind(self, arguments: dict[str, Any], context: RunContext) -> partial[Any]:
         positional, named = self._signature.bind(arguments, context)
         return partial(self.function, *positional, **named)
+
+
+def _check_rule(rule: Callable[..., Any], function: Callable[..., Any], name: str) -> None:
+    own = inspect.signature(function).parameters
+    for wanted in inspect.signature(rule).parameters.values():
+        is_required = wanted.default is wanted.empty and wanted.kind is not wanted.VAR_KEYWORD
+        if is_required and wanted.name not in own:
+            raise ConfigError(
+                f"requires_approval takes {wanted.name!r}, but {name}'s parameters are "
+                f"{', '.join(own) or 'none'}. Use their names, or **arguments."
+            )
 
 
 def _tool_within(function: object) -> Tool[..., Any] | None:

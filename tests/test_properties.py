@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from kit import ROOT
 from thinker import prose
@@ -159,6 +159,7 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
                 "It wraps them in <think> and </think> tags.",
                 "```xml\n<think>a</think>\n```",
                 "Example:\n\n    <think>a</think>",
+                '```py\nfence = "```"\n<think>a</think>\n```',
             )
         ),
     ],
@@ -244,6 +245,36 @@ def test_no_unfetched_link_survives(report):
     assert "bad.test" not in check_citations(report, ["http://good.test/a"])[0]
 
 
+@pytest.mark.parametrize(
+    ("page", "is_code"),
+    [
+        ("```\n{}\n```", True),
+        ("~~~sh\r\n{}\r\n~~~", True),
+        ("See: ```text\n{}\n```", True),
+        ("````md\n```\n{}\n```\n````", True),
+        ('```\nmark = "```"\n{}\n```', True),
+        ("Write ``a ` {}`` there.", True),
+        ("```\nx\n```\n{}", False),
+        ("```\nx```\n{}", False),
+        ("```x``` is short.\n{}", False),
+        ("A stray ` mark.\n{}", False),
+        ("Use ``` for code.\n{}", False),
+    ],
+)
+def test_tags_calls_and_links_agree_on_what_is_code(page, is_code):
+    printed = '<tool_call>{"name": "f", "arguments": {}}</tool_call>'
+    assert split(page.format("<think>a</think>"))[0] == ("" if is_code else "a")
+    assert (find_printed(page.format(printed), ["f"]) is None) == is_code
+    assert (check_citations(page.format("get http://bad.test/x now"), [])[1] == []) == is_code
+
+
+@pytest.mark.parametrize(
+    "report", ["`http://bad.test`", "```\nSee http://bad.test", "` a http://bad.test `"]
+)
+def test_marks_that_set_no_example_hide_no_link(report):
+    assert check_citations(report, [])[1] == ["http://bad.test"]
+
+
 @given(st.text(), st.integers(0, 100))
 def test_clipped_and_printable_text(text, limit):
     assert len(clip(text * 9, limit)) <= limit and not set(printable(text)) & set("\x1b\x9b\r\x07")
@@ -299,6 +330,8 @@ class Chaos(Model):
         return reply
 
 
+@example(4799)  # compaction takes out reasoning that the server never counted
+@example(110_884_133_362)  # a prefill takes the place of compacted text
 @given(st.integers())
 def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
     pick, ran = random.Random(seed), []

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
-from ..errors import ConfigError
-from .ledger import Pool, check_positive
+from ..errors import ConfigError, check_positive
+from .ledger import Pool
 
 DEFAULT_CEILING = 32_768
 

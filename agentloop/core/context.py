@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..messages import Message
-from ..text import clip, strings_in, with_strings
+from ..text import clip, leaves, with_strings
 from .facts import Compacted, Requested
 
 _MASK = "[This result was removed to save room. Call the tool again if you need it.]"
@@ -31,6 +31,8 @@ class Context:
     _counted: Requested | None = None
     _counted_messages: int = 0
     _uncounted_weight: int = 0
+    _removed_weight: int = 0
+    _removed_reasoning: int = 0
     _reshaped: bool = False
     _density: float = 1.0
 
@@ -41,16 +43,18 @@ class Context:
 
     def estimate(self, extra_weight: int) -> int:
         """The tokens in a prompt of these messages and `extra_weight` more, on the high side."""
-        weight = self.weight + extra_weight
-        if not self._counted:
+        weight, counted = self.weight + extra_weight, self._counted
+        if not counted:
             return weight + _TEMPLATE_TOKENS
-        known = min(max(weight - self._uncounted_weight, 0), self._counted.weight)
-        same = known == self._counted.weight and self._counted.plain and not self._reshaped
+        # What takes the place of compacted text is new, and may be denser.
+        known = max(min(weight - self._uncounted_weight, counted.weight - self._removed_weight), 0)
         tokens: float = self._count
-        if not same:
+        if known < counted.weight or not counted.plain or self._reshaped:
             # The template's own tokens stay, and what went may have been the cheaper text.
+            # Reasoning may have cost nothing at all, since many templates leave it out.
             fixed = min(self._count, _LARGEST_TEMPLATE)
-            tokens = fixed + (self._count - fixed) * known / self._counted.weight * 1.15 + 16
+            share = known / max(counted.weight - self._removed_reasoning, known, 1)
+            tokens = fixed + min((self._count - fixed) * share * 1.15, known * self._density) + 16
         return int(tokens + (weight - known) * self._density)
 
     def doubt(self) -> int:
@@ -65,7 +69,8 @@ class Context:
             density = max(density, (count - self._count) / (request.weight - self._counted.weight))
         self._density = max(1.0, density * 1.1)
         self._count, self._counted, self._counted_messages = count, request, len(self.messages)
-        self._uncounted_weight, self._reshaped = 0, False
+        self._uncounted_weight = self._removed_weight = self._removed_reasoning = 0
+        self._reshaped = False
 
     def forget_counts(self) -> None:
         """Another model counts in its own way, and is not sent the first one's reasoning."""
@@ -101,8 +106,10 @@ class Context:
                 thought = None  # stored items would go back in place of the new text
             new[0] = replace(new[0], content=content, reasoning=thought)
         self.sent = max(0, self.sent - len(self.messages) + len(old) + len(new))
-        self.messages, self._reshaped = old + new, True
-        self.weight = sum(message.weight for message in self.messages)
+        weight = sum(message.weight for message in old + new)
+        self._removed_weight += max(self.weight - weight, 0)
+        self._removed_reasoning += _reasoning_weight(self.messages) - _reasoning_weight(old + new)
+        self.messages, self.weight, self._reshaped = old + new, weight, True
 
     def plan_mask(self, excess: float) -> Compacted | None:
         """Mask the oldest results and traces until `excess` weight is gone. The last step stays."""
@@ -152,7 +159,7 @@ def _clippable(message: Message) -> int:
     if message.role != "assistant":
         return len(message.content) if message.role == "tool" else 0
     thought = message.reasoning
-    texts = [text for call in message.tool_calls for text in strings_in(call.arguments)]
+    texts = [v for c in message.tool_calls for v in leaves(c.arguments) if isinstance(v, str)]
     return max(map(len, [thought.text if thought and not thought.opaque else "", *texts]))
 
 
@@ -166,6 +173,10 @@ def _clipped(message: Message, characters: int) -> Message:
         thought = replace(thought, text=shorten(thought.text))
     calls = (replace(c, arguments=with_strings(c.arguments, shorten)) for c in message.tool_calls)
     return replace(message, reasoning=thought, tool_calls=tuple(calls))
+
+
+def _reasoning_weight(messages: list[Message]) -> int:
+    return sum(message.reasoning.weight for message in messages if message.reasoning)
 
 
 def _words(messages: list[Message]) -> int:

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from threading import RLock
 from typing import NamedTuple
 
-from ..errors import ConfigError
+from ..errors import ConfigError, check_positive
 from ..messages import Usage
 
 
@@ -162,14 +162,3 @@ class Pool(Account):
     @property
     def spent_cost(self) -> float:
         return self._spent.cost
-
-
-def check_positive(name: str, value: object, *, whole: bool) -> None:
-    """Refuse a setting that is neither None nor a finite number above zero."""
-    if value is None:
-        return
-    if type(value) is int or (not whole and isinstance(value, float)):  # noqa: SIM102
-        if 0 < value < math.inf:
-            return
-    kind = "a whole number" if whole else "a number"
-    raise ConfigError(f"{name} must be {kind} above zero, not {value!r}.")

@@ -2,17 +2,16 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from jiter import from_json
 
+from ..markdown import without_code
 from ..messages import Message, ToolCall
+from ..text import leaves
 
-_CODE = re.compile(
-    r"^[ \t]*(```|~~~).*?(?:^[ \t]*\1|\Z)|`[^`\n]*`|(?<=:\n\n)(?: {4}|\t)[^\n]*",
-    re.DOTALL | re.MULTILINE,
-)
+_INDENTED_EXAMPLE = re.compile(r"(?<=:\n\n)(?: {4}|\t)[^\n]*")
 _OPENER = re.compile(
     r"<tool_call>(?=\s*(?:[\[{<]|[\w.-]+\s*<|\Z))|<function=|\[TOOL_CALLS\]|<\|python_tag\|>"
     # Other models' markup is not read, only known for what it is.
@@ -73,7 +72,7 @@ def find_printed(text: str, names: Collection[str]) -> Printed | None:
         calls = _json_calls(text)
         if calls and all(call.name in names for call in calls):
             return Printed("", calls)
-    if not (_OPENER.search(text) and (opener := _OPENER.search(_without_code(text)))):
+    if not (_OPENER.search(text) and (opener := _OPENER.search(_prose(text)))):
         return None
     before, calls = text[: opener.start()], _marked_calls(text[opener.start() :])
     lead = before.rpartition("\n")[2].strip()
@@ -87,20 +86,20 @@ def spells_a_call(text: str, names: Collection[str]) -> bool:
     """Whether prose has a call somewhere inside it, outside code."""
     if not any(name in text for name in names):
         return False
-    prose = _without_code(text)
+    prose = _prose(text)
     named = re.findall(r'(?:"name"\s*:\s*"|<function=)([\w.-]+)', prose)
     return any(name in names for name in named) and bool(
         re.search('"arguments"|"?parameter', prose)
     )
 
 
-def _without_code(text: str) -> str:
-    return _CODE.sub(lambda code: "`" * len(code[0]), text)
+def _prose(text: str) -> str:
+    return _INDENTED_EXAMPLE.sub(lambda code: "`" * len(code[0]), without_code(text))
 
 
 def find_printed_at_end(trace: str) -> tuple[ToolCall, ...]:
     """The calls that a trace ends with. Earlier ones were only drafts."""
-    blocks = _without_code(trace).split("<tool_call>")
+    blocks = _prose(trace).split("<tool_call>")
     first = len(blocks) - 1
     while first > 1 and blocks[first - 1].rstrip().endswith("</tool_call>"):
         first -= 1
@@ -110,8 +109,8 @@ def find_printed_at_end(trace: str) -> tuple[ToolCall, ...]:
 
 def echoes_a_result(call: ToolCall, messages: Iterable[Message]) -> bool:
     """Whether a tool result spells out this call, in any of the printed forms."""
-    name, values = _squash(call.name), [_squash(value) for value in _leaves(call.arguments)]
-    spellings = [lead + name for lead in ("name", "function", "toolcall")]
+    values = [_squash(json.dumps(leaf)) for leaf in leaves(call.arguments)]
+    spellings = [lead + _squash(call.name) for lead in ("name", "function", "toolcall")]
     results = (_squash(message.content) for message in messages if message.role == "tool")
     return any(
         any(s in text for s in spellings) and all(v in text for v in values) for text in results
@@ -157,14 +156,6 @@ def _xml_call(block: str) -> tuple[ToolCall, ...]:
     if block[position:].strip() != ("</function>" if name[1] else ""):
         return ()
     return (ToolCall("", name[1] or name[2], arguments),)
-
-
-def _leaves(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _leaves(item)
-    else:
-        yield json.dumps(value)
 
 
 def _squash(text: str) -> str:

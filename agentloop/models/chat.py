@@ -8,14 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..exchange import Prefill, Request, ToolSchema
-from ..messages import Image, Message, Reasoning, ToolCall
+from ..messages import SIGNATURE_FIELDS, Image, Message, Reasoning, ToolCall
 from .frames import BadReply
 from .providers import Dialect
 from .reader import DraftCall, Reader
 from .splitter import TAG_NAMES
 
 PATH, MESSAGES = "chat/completions", "messages"
-_SIGNATURES = ("extra_content", "thought_signature")
 _PLAIN_KEYS = frozenset(("role", "content", "reasoning_content", "reasoning"))
 
 
@@ -187,7 +186,7 @@ class ApiReader(Reader):
         """Take calls, signatures and refusals. Returns the text of any `reasoning_details`."""
         for part in delta.get("tool_calls") or ():
             self._read_call(part)
-        for key in _SIGNATURES:
+        for key in SIGNATURE_FIELDS:
             if delta.get(key):
                 self.opaque[key] = self.check_depth(delta[key])
         if refusal := delta.get("refusal"):
@@ -256,7 +255,7 @@ class ApiReader(Reader):
         call.name += name if name != call.name else ""
         if piece:
             call.pieces.append(piece)
-        call.signature |= {k: self.check_depth(part[k]) for k in _SIGNATURES if part.get(k)}
+        call.signature |= {k: self.check_depth(part[k]) for k in SIGNATURE_FIELDS if part.get(k)}
         self.pieces += 1
 
 

@@ -39,9 +39,9 @@ def prepare(api: str, request: Request, dialect: Dialect, extra_body: dict[str, 
     effort = nearest_effort(wanted, dialect.efforts)
     settings = (chat if api == "chat" else responses).settings(request, dialect, effort)
     allowance, closed = request.reasoning_tokens, request.prefill and request.prefill.closed
-    if api == "chat" and dialect.thinking_budget_field and not (off or closed):  # noqa: SIM102
-        if allowance and allowance < request.max_tokens:
-            settings[dialect.thinking_budget_field] = allowance
+    may_overthink = allowance and allowance < request.max_tokens and not (off or closed)
+    if api == "chat" and dialect.thinking_budget_field and may_overthink:
+        settings[dialect.thinking_budget_field] = allowance
     for key in dialect.dropped:
         settings.pop(key, None)
     for key, value in (*extra_body.items(), *off.items()):

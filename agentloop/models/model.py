@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urljoin
 
 from ..core.budget import DEFAULT_CEILING
-from ..core.ledger import check_positive
-from ..errors import ConfigError, ModelError
+from ..errors import ConfigError, ModelError, check_positive
 from ..exchange import Listener, Price, Reply, Request, Traits
 from ..messages import Message, Usage
 from ..per_loop import loop_scope

@@ -118,9 +118,9 @@ class Refusal:
         if self.status not in (400, 402, 413, 415, 422, 501) and not from_template:
             return None
         for pattern, learn in _LESSONS:
-            if re.match(pattern, self.text) and (lesson := learn(self, sent)):  # noqa: SIM102
-                if any(getattr(sent.dialect, name) != new for name, new in lesson.items()):
-                    return lesson
+            lesson = learn(self, sent) if re.match(pattern, self.text) else None
+            if lesson and any(getattr(sent.dialect, name) != new for name, new in lesson.items()):
+                return lesson
         return None
 
 

@@ -3,12 +3,13 @@
 import re
 
 from ..exchange import Delta
+from ..markdown import CodeScanner
 
 _TAG = re.compile(r"<(/?)(think|thinking|thought)>")
 _TAG_START = re.compile(r"</?[a-z]{0,8}\Z")
-_CODE_MARK = re.compile(r'(`+|~{3,}|\n|(?<!\\)")(?=([^\s`]{0,40}[ \t]*\r?\n)?)')
 _MENTION = re.compile(r"\s*(?:\.\.\.|…|[/,])?\s*|[ ,'\")][^.!?\n]{0,60}[ ('\"]")
 _SENTENCE_END = tuple(".!?。！？…")
+_JSON_STARTS = ('{"', "[{", '["', "{\n", "[\n")
 _LOOKAHEAD = 2
 TAG_NAMES = ("think", "thinking", "thought")
 
@@ -18,32 +19,18 @@ class _Position:
 
     def __init__(self, earlier: str) -> None:
         self.unread = [earlier]
-        self.line = self._fence = self._span = ""
-        self._has_read = self._is_json = False
+        self.line = ""
+        self._scanner: CodeScanner | None = None
 
     def in_code(self) -> bool:
         text, self.unread = "".join(self.unread), []
-        text = text if self._has_read else text.lstrip()
-        if text and not self._has_read:
-            self._has_read, self._is_json = True, text.startswith(('{"', "[{", '["', "{\n", "[\n"))
-        for found in _CODE_MARK.finditer(text):
-            mark, before = found[1], text[max(found.start() - 40, 0) : found.start()]
-            if mark == "\n":
-                self._span = ""
-            elif mark == '"' and not self._is_json:  # in JSON, a string is as good as code
-                continue
-            elif self._fence:
-                self._fence = "" if mark.startswith(self._fence) else self._fence
-            elif self._span:
-                self._span = "" if mark == self._span else self._span
-            elif len(mark) >= 3 and (
-                found[2] or not (self.line + before).rpartition("\n")[2].strip()
-            ):
-                self._fence = mark
-            else:
-                self._span = mark
+        if not self._scanner:
+            if not (text := text.lstrip()):
+                return False
+            self._scanner = CodeScanner(quotes=text.startswith(_JSON_STARTS))
+        self._scanner.read(text)
         self.line = (self.line + text).rpartition("\n")[2][-200:]
-        return bool(self._fence or self._span)
+        return bool(self._scanner.opener)
 
 
 class Splitter:

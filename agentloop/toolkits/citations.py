@@ -4,14 +4,15 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
+from ..markdown import without_code
+
 _STOPS = r"\s<>()\[\]\"`|\u2010-\u2027\u3000-\u303f\uff00-\uff65"  # dashes, quotes, CJK marks
 _URL = rf"(?:https?://|(?<![\w/.])www\.)(?:[^{_STOPS}]|\([^\s<>()]*\))+"
 _TARGET = r"(?:https?://|www\.|//)(?:[^\s<>()]|\([^\s<>()]*\))+"
 _CITATION = re.compile(
-    r"(?P<code>^[ \t]*(?P<fence>```|~~~).*?^[ \t]*(?P=fence)|`(?! )[^`\n]*`)"
-    rf"|!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_TARGET})>?(?: \"[^\"\n]*\")?\)"
+    rf"!?\[(?P<label>[^\[\]]{{0,500}})\]\(<?(?P<link>{_TARGET})>?(?: \"[^\"\n]*\")?\)"
     rf"|<(?P<auto>{_TARGET})>|(?P<bare>{_URL})",
-    re.DOTALL | re.MULTILINE | re.IGNORECASE,
+    re.IGNORECASE,
 )
 _REMOVED = "[citation removed: this page was never fetched]"
 
@@ -24,8 +25,6 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
     known, removed = set(map(_page, fetched)), dict[str, None]()
 
     def check(found: re.Match[str]) -> str:
-        if code := found["code"]:  # a command is left alone, but not a URL that is only set as code
-            return code if len(code.split()) > 1 else f"`{_CITATION.sub(check, code[1:-1])}`"
         written = found["link"] or found["auto"] or found["bare"]
         url = written.rstrip(".,;:!?'*_") if found["bare"] else written
         label = found["label"] or ""
@@ -36,11 +35,20 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
         removed[url] = None
         return f"{label.replace(_REMOVED, '')} {_REMOVED}".lstrip() + written[len(url) :]
 
-    return _CITATION.sub(check, report), list(removed)
+    prose = without_code(report, _is_an_example)
+
+    def check_prose(found: re.Match[str]) -> str:
+        return found[0] if prose[found.end() - 1] == "`" else check(found)
+
+    return _CITATION.sub(check_prose, report), list(removed)
+
+
+def _is_an_example(code: str) -> bool:
+    """Not a URL that is only set as code, nor the prose that follows a stray mark."""
+    return len(code.split()) > 1 and code[-1] == code[0] and not code.startswith("` ")
 
 
 def _page(url: str) -> str:
-    host, slash, path = re.sub(r"^(\w+:)?//", "", unquote(url.strip().partition("#")[0])).partition(
-        "/"
-    )
+    address = re.sub(r"^(\w+:)?//", "", unquote(url.strip().partition("#")[0]))
+    host, slash, path = address.partition("/")
     return f"{host.lower()}{slash}{path}".rstrip("/")

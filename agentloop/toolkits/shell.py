@@ -14,8 +14,7 @@ from pathlib import Path
 from subprocess import DEVNULL, STDOUT
 from typing import Any
 
-from ..core.ledger import check_positive
-from ..errors import ConfigError
+from ..errors import ConfigError, check_positive
 from ..tools import Tool, ToolError
 from .sandbox import Policy, confined, find_sandbox, toolchains
 from .workspace import Workspace, is_secret

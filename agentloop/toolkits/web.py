@@ -14,8 +14,7 @@ from subprocess import DEVNULL, PIPE
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
-from ..core.ledger import check_positive
-from ..errors import ConfigError
+from ..errors import ConfigError, check_positive
 from ..extras import needs_extra
 from ..tools import Tool, ToolError
 from .extract import decoded
