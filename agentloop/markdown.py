@@ -1,11 +1,22 @@
-"""Tell code from prose. A thinking tag, a tool call or a link that stands in code is only text."""
+"""Tell code from prose. A thinking tag, a tool call or a link that stands in code is only text.
+
+Models are loose with fences: they open one at the end of a sentence, and close one right after the
+code. They also mention the marks, in prose and in code.
+"""
 
 import re
-from collections.abc import Callable
+from typing import NamedTuple
 
-_MARK = re.compile(r'`+|~{3,}|\n|(?<!\\)"')
-_LINE_END = re.compile(r"[ \t]*(?:\r?\n|\Z)")
-_LANGUAGE = re.compile(r"[^\s`]{0,40}[ \t]*\r?\n")
+_MARK = re.compile(r'`+|~{3,}|\n|"|\\["\\]')
+_LOOSE_OPENER = re.compile(r"(?:`+[A-Za-z][\w+#-]{0,30}|(?:(?<=:)|(?<=: ))`+)[ \t]*\r?\n")
+_LOOSE_CLOSER = re.compile(r"(?<=\S)`+[.,]?(?:\s|\Z)")
+
+
+class Code(NamedTuple):
+    start: int
+    end: int
+    is_certain: bool
+    """It was properly opened, and is closed."""
 
 
 class CodeScanner:
@@ -13,43 +24,60 @@ class CodeScanner:
 
     def __init__(self, *, quotes: bool = False) -> None:
         """With `quotes`, a string in double quotes counts as code."""
-        self.opener = ""
-        """The mark that began the code that the text so far ends in, if it does."""
-        self.is_fence = False
-        self._quotes, self._line_is_blank, self._on_first_line = quotes, True, False
+        self._quotes, self._opener = quotes, ""
+        self._is_fence = self._is_loose = self._on_first_line = False
+        self._line_is_blank = True
 
-    def read(self, piece: str) -> list[tuple[int, int]]:
-        """Where code stands in this piece. A fence that is never closed runs to the end."""
+    @property
+    def in_code(self) -> bool:
+        return bool(self._opener)
+
+    def read(self, piece: str) -> list[Code]:
+        """The code in this piece. A fence that is never closed runs to the end."""
         found, start, position = [], 0, 0
         for mark in _MARK.finditer(piece):
             begins_line = self._line_is_blank and not piece[position : mark.start()].strip()
             position, self._line_is_blank = mark.end(), mark[0] == "\n"
             if mark[0] == "\n":
-                self.opener, self._on_first_line = self.opener if self.is_fence else "", False
-            elif self.opener:
-                if self._closes(mark, begins_line):
-                    found.append((start, position))
-                    self.opener, self.is_fence = "", False
-            elif mark[0] != '"' or self._quotes:
-                self.opener, start, self._on_first_line = mark[0], mark.start(), True
-                # Models often open a fence at the end of a sentence.
-                placed = begins_line or bool(_LANGUAGE.match(piece, position))
-                self.is_fence = len(mark[0]) >= 3 and placed
+                self._on_first_line = False
+                if not self._is_fence:
+                    self._opener = ""
+            elif not self._opener:
+                self._open(mark, begins_line)
+                start = mark.start()
+            elif self._closes(mark, begins_line):
+                found.append(Code(start, position, not self._is_loose))
+                self._opener, self._is_fence = "", False
         self._line_is_blank &= not piece[position:].strip()
-        return [*found, (start, len(piece))] if self.is_fence else found
+        return [*found, Code(start, len(piece), False)] if self._is_fence else found
+
+    def _open(self, mark: re.Match[str], begins_line: bool) -> None:
+        is_long = len(mark[0]) >= 3
+        self._is_loose = is_long and not begins_line and _fits(_LOOSE_OPENER, mark)
+        self._is_fence, self._on_first_line = is_long and (begins_line or self._is_loose), True
+        if self._is_fence or mark[0][0] == "`" or (self._quotes and mark[0] == '"'):
+            self._opener = mark[0]
 
     def _closes(self, mark: re.Match[str], begins_line: bool) -> bool:
-        if not self.is_fence:
-            return mark[0] == self.opener
-        at_an_edge = begins_line or self._on_first_line or _LINE_END.match(mark.string, mark.end())
-        return mark[0].startswith(self.opener) and bool(at_an_edge)
+        if not self._is_fence:
+            return mark[0] == self._opener
+        if not mark[0].startswith(self._opener):
+            return False
+        return begins_line or self._on_first_line or _fits(_LOOSE_CLOSER, mark)
 
 
-def without_code(text: str, wanted: Callable[[str], bool] = bool) -> str:
-    """The text with backticks in place of its code, so that positions stay the same."""
+def _fits(pattern: re.Pattern[str], mark: re.Match[str]) -> bool:
+    return bool(pattern.match(mark.string, mark.start()))
+
+
+def find_code(text: str) -> list[Code]:
+    return CodeScanner().read(text)
+
+
+def masked(text: str, code: list[Code]) -> str:
+    """The text with backticks in place of this code, so that positions stay the same."""
     parts, position = [], 0
-    for start, end in CodeScanner().read(text):
-        if wanted(text[start:end]):
-            parts += [text[position:start], "`" * (end - start)]
-            position = end
+    for start, end, _ in code:
+        parts += [text[position:start], "`" * (end - start)]
+        position = end
     return "".join(parts) + text[position:]

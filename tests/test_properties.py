@@ -12,7 +12,18 @@ from kit import ROOT
 from thinker import prose
 from wire import history_fault
 
-from agentloop import Agent, AgentError, Budget, Message, Model, Reply, Request, ToolCall, Usage
+from agentloop import (
+    Agent,
+    AgentError,
+    Budget,
+    Message,
+    Model,
+    Reply,
+    Request,
+    ToolCall,
+    Usage,
+    tool,
+)
 from agentloop.core.printed import find_printed, find_printed_at_end
 from agentloop.exchange import Fault
 from agentloop.models import chat, responses
@@ -21,6 +32,7 @@ from agentloop.models.encoder import Encoder, prepare
 from agentloop.models.frames import BadReply
 from agentloop.models.refusals import Refusal
 from agentloop.models.splitter import Splitter
+from agentloop.testing import ScriptedModel
 from agentloop.text import clip, printable
 from agentloop.toolkits import check_citations
 
@@ -159,6 +171,8 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
                 "It wraps them in <think> and </think> tags.",
                 "```xml\n<think>a</think>\n```",
                 "Example:\n\n    <think>a</think>",
+                "See: ```text\n<think>a</think>\n```",
+                r'{"a":"x\\","b":"<think>k</think>"}',
                 '```py\nfence = "```"\n<think>a</think>\n```',
             )
         ),
@@ -250,12 +264,18 @@ def test_no_unfetched_link_survives(report):
     [
         ("```\n{}\n```", True),
         ("~~~sh\r\n{}\r\n~~~", True),
-        ("See: ```text\n{}\n```", True),
+        ("```text\nEnd it with ```\n{}\n```", True),
         ("````md\n```\n{}\n```\n````", True),
         ('```\nmark = "```"\n{}\n```', True),
         ("Write ``a ` {}`` there.", True),
         ("```\nx\n```\n{}", False),
         ("```\nx```\n{}", False),
+        ("```\nx=1```. Next.\n{}", False),
+        ("Here: ```py\nx=1``` and so on.\n{}", False),
+        ("```\nIt is written ```\n```\n{}\n\n```\nx\n```", False),
+        ("It lacks its closing ```.\n{}\n\n```\nx\n```", False),
+        ("Fences open with ```\n{}", False),
+        ("Sure~~~\n{}\nBye~~~", False),
         ("```x``` is short.\n{}", False),
         ("A stray ` mark.\n{}", False),
         ("Use ``` for code.\n{}", False),
@@ -269,7 +289,23 @@ def test_tags_calls_and_links_agree_on_what_is_code(page, is_code):
 
 
 @pytest.mark.parametrize(
-    "report", ["`http://bad.test`", "```\nSee http://bad.test", "` a http://bad.test `"]
+    "lead", ["```text\nEnd it with ```\n", "```\nx = 1 ```\n", "It is ```js\n"]
+)
+def test_a_call_that_may_stand_in_code_is_not_run_and_is_asked_about(lead):
+    doubtful, ran = lead + '<tool_call>{"name": "f", "arguments": {}}</tool_call>', []
+    agent = Agent(ScriptedModel(doubtful, "Done."), tools=[tool(lambda: ran.append(1), name="f")])
+    assert (agent.run_sync("?").output, ran) == ("Done.", [])
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        "Wow ~~~ see http://bad.test ~~~",
+        "As ```py\nhttp://bad.test here\n```",
+        "`http://bad.test`",
+        "```\nSee http://bad.test",
+        "` a http://bad.test `",
+    ],
 )
 def test_marks_that_set_no_example_hide_no_link(report):
     assert check_citations(report, [])[1] == ["http://bad.test"]

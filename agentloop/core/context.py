@@ -53,8 +53,8 @@ class Context:
             # The template's own tokens stay, and what went may have been the cheaper text.
             # Reasoning may have cost nothing at all, since many templates leave it out.
             fixed = min(self._count, _LARGEST_TEMPLATE)
-            share = known / max(counted.weight - self._removed_reasoning, known, 1)
-            tokens = fixed + min((self._count - fixed) * share * 1.15, known * self._density) + 16
+            share = min(known * 1.15 / max(counted.weight - self._removed_reasoning, 1), 1)
+            tokens = fixed + min((self._count - fixed) * share, known * self._density) + 16
         return int(tokens + (weight - known) * self._density)
 
     def doubt(self) -> int:

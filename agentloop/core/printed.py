@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from jiter import from_json
 
-from ..markdown import without_code
+from ..markdown import find_code, masked
 from ..messages import Message, ToolCall
 from ..text import leaves
 
@@ -83,18 +83,19 @@ def find_printed(text: str, names: Collection[str]) -> Printed | None:
 
 
 def spells_a_call(text: str, names: Collection[str]) -> bool:
-    """Whether prose has a call somewhere inside it, outside code."""
+    """Whether a text has a call somewhere inside it, other than in what is surely code."""
     if not any(name in text for name in names):
         return False
-    prose = _prose(text)
+    prose = _prose(text, or_doubtful=True)
     named = re.findall(r'(?:"name"\s*:\s*"|<function=)([\w.-]+)', prose)
     return any(name in names for name in named) and bool(
         re.search('"arguments"|"?parameter', prose)
     )
 
 
-def _prose(text: str) -> str:
-    return _INDENTED_EXAMPLE.sub(lambda code: "`" * len(code[0]), without_code(text))
+def _prose(text: str, *, or_doubtful: bool = False) -> str:
+    code = [each for each in find_code(text) if each.is_certain or not or_doubtful]
+    return _INDENTED_EXAMPLE.sub(lambda example: "`" * len(example[0]), masked(text, code))
 
 
 def find_printed_at_end(trace: str) -> tuple[ToolCall, ...]:

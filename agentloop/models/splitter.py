@@ -30,7 +30,7 @@ class _Position:
             self._scanner = CodeScanner(quotes=text.startswith(_JSON_STARTS))
         self._scanner.read(text)
         self.line = (self.line + text).rpartition("\n")[2][-200:]
-        return bool(self._scanner.opener)
+        return self._scanner.in_code
 
 
 class Splitter:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from ..markdown import without_code
+from ..markdown import Code, find_code, masked
 
 _STOPS = r"\s<>()\[\]\"`|\u2010-\u2027\u3000-\u303f\uff00-\uff65"  # dashes, quotes, CJK marks
 _URL = rf"(?:https?://|(?<![\w/.])www\.)(?:[^{_STOPS}]|\([^\s<>()]*\))+"
@@ -35,7 +35,7 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
         removed[url] = None
         return f"{label.replace(_REMOVED, '')} {_REMOVED}".lstrip() + written[len(url) :]
 
-    prose = without_code(report, _is_an_example)
+    prose = masked(report, [code for code in find_code(report) if _is_an_example(report, code)])
 
     def check_prose(found: re.Match[str]) -> str:
         return found[0] if prose[found.end() - 1] == "`" else check(found)
@@ -43,9 +43,10 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
     return _CITATION.sub(check_prose, report), list(removed)
 
 
-def _is_an_example(code: str) -> bool:
+def _is_an_example(report: str, code: Code) -> bool:
     """Not a URL that is only set as code, nor the prose that follows a stray mark."""
-    return len(code.split()) > 1 and code[-1] == code[0] and not code.startswith("` ")
+    text = report[code.start : code.end]
+    return code.is_certain and len(text.split()) > 1 and not text.startswith("` ")
 
 
 def _page(url: str) -> str:
