@@ -59,7 +59,6 @@ class Driver:
     async def _begin(self, messages: Sequence[Message], traceparent: str, chosen: Any) -> None:
         known = self.run.record.states.get(self.path)
         cost = known.budget.cost if known else chosen.get("budget", {}).get("cost")
-        await self.runtime.take_turn()
         self.spec = await self.runtime.describe(bool(cost) or self.account.limits_cost)
         if not known:
             started = self.spec.start(tuple(messages), self.run.labels, traceparent)
@@ -67,6 +66,7 @@ class Driver:
         self.state = state = self.run.record.states[self.path]
         limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
         self.account.open(limit, Amount.of(state.usage))
+        await self.runtime.take_turn()
         if state.reply and self.spec.has_hooks:  # resuming is no way around a guardrail
             await self.runtime.after_reply(self._context(), state.reply)
 

@@ -30,7 +30,7 @@ class Runtime(Protocol):
         """The agent's span, as a W3C traceparent."""
 
     async def take_turn(self) -> None:
-        """Let other work go first, before this agent starts or goes on."""
+        """Let other work go first, before this agent makes its first move."""
 
     async def describe(self, need_price: bool) -> AgentSpec: ...
 

@@ -27,9 +27,9 @@ class ConfigError(AgentError, ValueError):
     """A setting, a tool definition or an input is wrong."""
 
 
-def check_positive(name: str, value: object, *, whole: bool) -> None:
-    """Refuse a setting that is neither None nor a finite number above zero."""
+def check_positive(name: str, value: object, *, whole: bool, required: bool = False) -> None:
+    """Refuse a setting that is not a finite number above zero. None passes, unless `required`."""
     kinds, kind = ((int,), "a whole number") if whole else ((int, float), "a number")
     is_number = isinstance(value, kinds) and not isinstance(value, bool)
-    if value is not None and not (is_number and 0 < cast(float, value) < math.inf):
+    if (required or value is not None) and not (is_number and 0 < cast(float, value) < math.inf):
         raise ConfigError(f"{name} must be {kind} above zero, not {value!r}.")

@@ -142,6 +142,12 @@ class Reply:
 Delta = tuple[Literal["reasoning", "text", "discard"], str]
 
 
+def deltas_of(reply: Reply) -> list[Delta]:
+    """A reply that came whole, as if it had been streamed."""
+    parts: list[Delta] = [("reasoning", reply.reasoning), ("text", reply.text)]
+    return [(kind, text) for kind, text in parts if text]
+
+
 class Listener(Protocol):
     """Follows one attempt as it happens."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import os
 import sqlite3
@@ -172,7 +173,8 @@ class SQLiteJournal:
         except filelock.Timeout:
             raise RunBusy(f"Run {run_id!r} is in progress elsewhere. Try when it stops.") from None
         except OSError as error:
-            raise AgentError(f"Cannot lock a run in {self._locks}: {error}") from error
+            advice = ". Raise `ulimit -n`, or start fewer runs." * (error.errno == errno.EMFILE)
+            raise AgentError(f"Cannot lock a run in {self._locks}: {error}{advice}") from error
         try:
             yield
         finally:

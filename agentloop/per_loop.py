@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import atexit
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
+
+T = TypeVar("T")
 
 
 class LoopScope:
@@ -19,6 +21,12 @@ class LoopScope:
         self._keeper = self._keep(loop)
         with suppress(StopIteration):
             self._keeper.asend(None).send(None)
+
+    def get(self, make: Callable[[], T]) -> T:
+        """This loop's one result of `make`."""
+        if (value := self.values.get(make)) is None:
+            value = self.values[make] = make()
+        return cast(T, value)
 
     async def _keep(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
         try:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from . import turnstile
+from .backoff import back_off_seconds
 from .core import facts
 from .core.decide import UNKNOWN_OUTCOME
 from .core.spec import AgentSpec
@@ -35,17 +36,6 @@ from .tools import BaseTool, SubAgent, ToolError, by_name, invoke, is_async, ren
 
 if TYPE_CHECKING:
     from .agent import Agent
-
-
-def back_off_seconds(failures: int, retry_after: float | None) -> float:
-    from tenacity import RetryCallState, Retrying, wait_exponential, wait_random
-
-    attempts = RetryCallState(Retrying(), None, (), {})
-    attempts.attempt_number = failures
-    # The jitter keeps runs that failed together from coming back together.
-    if retry_after is not None:
-        return retry_after + wait_random(0, retry_after / 10)(attempts)
-    return (wait_exponential(multiplier=0.25, exp_base=3, max=30) + wait_random(0, 0.25))(attempts)
 
 
 class LocalRuntime:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from .errors import ConfigError, ModelError
-from .exchange import Delta, Listener, Reply, Request
+from .exchange import Listener, Reply, Request, deltas_of
 from .messages import ToolCall, Usage
 from .models import Model
 from .models.encoder import Encoder
@@ -47,8 +47,7 @@ class ScriptedModel(Model):
         line = self.script[len(self.requests) - 1]
         reply = _as_reply(line(request) if callable(line) else line)
         if listener:
-            deltas: list[Delta] = [("reasoning", reply.reasoning), ("text", reply.text)]
-            await listener.hear([delta for delta in deltas if delta[1]])
+            await listener.hear(deltas_of(reply))
         usage = reply.usage if reply.usage.total_tokens else _usage(request, reply)
         return replace(reply, usage=self.priced(usage), form=reply.form or "reasoning_content")
 

@@ -16,18 +16,24 @@ _RUNS_PER_PASS = 8
 
 def take_turn() -> asyncio.Future[None]:
     """Never done at once, so runs that start together all join a pool before the first spends."""
-    loop, values = asyncio.get_running_loop(), loop_scope().values
-    # Not a Semaphore, which takes quadratic time to cancel a long queue.
-    waiting: deque[asyncio.Future[None]] = values.setdefault(take_turn, deque())
-    if not waiting:
-        loop.call_soon(_admit, waiting)
-    waiting.append(loop.create_future())
-    return waiting[-1]
+    return loop_scope().get(_Turnstile).join()
 
 
-def _admit(waiting: deque[asyncio.Future[None]]) -> None:
-    for _ in range(min(_RUNS_PER_PASS, len(waiting))):
-        if not (turn := waiting.popleft()).cancelled():
-            turn.set_result(None)
-    if waiting:
-        asyncio.get_running_loop().call_soon(_admit, waiting)
+class _Turnstile:
+    """Not a Semaphore, which takes quadratic time to cancel a long queue."""
+
+    def __init__(self) -> None:
+        self._loop, self._waiting = asyncio.get_running_loop(), deque[asyncio.Future[None]]()
+
+    def join(self) -> asyncio.Future[None]:
+        if not self._waiting:
+            self._loop.call_soon(self._admit)
+        self._waiting.append(self._loop.create_future())
+        return self._waiting[-1]
+
+    def _admit(self) -> None:
+        for _ in range(min(_RUNS_PER_PASS, len(self._waiting))):
+            if not (turn := self._waiting.popleft()).cancelled():
+                turn.set_result(None)
+        if self._waiting:
+            self._loop.call_soon(self._admit)

@@ -1,13 +1,13 @@
 """Many runs that start at once."""
 
 import asyncio
-from dataclasses import replace
+import time
 
 import pytest
 from kit import ANSWER, model, python
 from wire import say
 
-from agentloop import Agent, Budget, Hooks, Pool
+from agentloop import Agent, Budget, Hooks, Pool, SQLiteJournal
 from agentloop.testing import ScriptedModel, call
 
 
@@ -65,16 +65,51 @@ def test_cancelled_runs_give_up_their_place_and_their_share(serve, passes):
     assert last["max_tokens"] == 10**6
 
 
-def test_more_runs_than_the_process_may_open_sockets(serve):
-    server = serve([replace(say(ANSWER), pace=0.02)])
-    server.max_requests = 1000
+def test_a_run_that_is_cancelled_before_its_turn_can_be_resumed(tmp_path):
+    agent = Agent(ScriptedModel(*[ANSWER] * 50), journal=SQLiteJournal(tmp_path / "runs.db"))
+
+    async def cancel_then_resume():
+        runs = [asyncio.create_task(agent.run("?", run_id=f"r{n}")) for n in range(50)]
+        await asyncio.sleep(0)
+        for run in runs:
+            run.cancel()
+        await asyncio.wait(runs)
+        return await agent.resume("r49")
+
+    assert asyncio.run(cancel_then_resume()).output == ANSWER
+
+
+def with_64_files(server, body):
     program = f"""
-import asyncio, resource, agentloop
+import asyncio, os, resource
+from agentloop import Agent, Model
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-agent = agentloop.Agent(agentloop.Model("m", base_url="{server.url}"))
-async def burst():
-    return await asyncio.gather(*(agent.run("?") for _ in range(200)))
-print({{(result.output, len(result.recoveries)) for result in asyncio.run(burst())}})
+def agent(**options):
+    return Agent(Model("m", base_url="{server.url}", retries=0, **options))
+async def main():
+{body}
+asyncio.run(main())
 """
-    done = python("-c", program)
-    assert (done.stdout.strip(), done.stderr) == (str({(ANSWER, 0)}), "")
+    return python("-c", program)
+
+
+def test_runs_queue_for_sockets_and_the_wait_is_not_blamed_on_the_server(serve):
+    server = serve(lambda _: time.sleep(0.25) or say(ANSWER))
+    server.max_requests = 1000
+    body = """
+    both = [agent(provider=kind, first_output_timeout=3) for kind in (None, "llama.cpp")]
+    results = await asyncio.gather(*(each.run("?") for each in both * 160))
+    print({result.output for result in results})"""
+    done = with_64_files(server, body)
+    assert (done.stdout.strip(), done.stderr) == (str({ANSWER}), "")
+
+
+def test_running_out_of_files_names_the_limit(serve):
+    body = """
+    asker = agent(provider="llama.cpp")
+    await asker.run("?")
+    await asyncio.sleep(0.1)
+    while os.dup(0) < 63: pass
+    try: await asker.run("?")
+    except Exception as error: print(error)"""
+    assert "Raise `ulimit -n`" in with_64_files(serve([say(ANSWER)]), body).stdout

@@ -336,8 +336,8 @@ class Chaos(Model):
 
     async def attempt(self, request, listener=None, encoder=None):
         pick, sent = self.pick, prepare("chat", request, self.dialect, {})
-        body = self.encoder.encode("chat", "m", "", sent)
-        assert body == Encoder().encode("chat", "m", "", sent), "the cached encoding is stale"
+        body = self.encoder.encode("m", "", sent)
+        assert body == Encoder().encode("m", "", sent), "the cached encoding is stale"
         assert history_fault(json.loads(body)["messages"]) is None and request.max_tokens > 0
         assert len(self.billed) < 1500, "the run does not end"
         prompt, cut = len(body) // 4, pick.random() < 0.3
@@ -405,4 +405,4 @@ def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
         result.output.endswith("whole.") and "broken" not in result.output
     )
     sent = prepare("chat", Request(messages=result.messages, max_tokens=1), chaos.dialect, {})
-    assert history_fault(json.loads(Encoder().encode("chat", "m", "", sent))["messages"]) is None
+    assert history_fault(json.loads(Encoder().encode("m", "", sent))["messages"]) is None

@@ -76,3 +76,31 @@ def test_a_proxy_carries_all_but_loopback(serve, monkeypatch):
     monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
     assert python("-c", ASK.format("http://model.invalid/v1")).stdout.strip() == "By proxy."
     assert python("-c", ASK.format(direct.url)).stdout.strip() == "Direct."
+
+
+@pytest.mark.parametrize(
+    ("scheme", "cause"), [("http", "proxy answered 501"), ("socks5", "only HTTP proxies")]
+)
+def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, scheme, cause):
+    address = f"{scheme}://me:hunter22@127.0.0.1:{serve([]).server_port}"
+    unset = dict.fromkeys(["no_proxy", "NO_PROXY"], "")
+    done = python(
+        "-c", ASK.format("https://model.invalid/v1"), env={**unset, "https_proxy": address}
+    )
+    assert cause in done.stderr.splitlines()[-1] and "hunter22" not in done.stderr
+
+
+def test_a_users_client_gets_the_models_headers_and_leaks_no_sdk_error(serve):
+    async def no_key():
+        raise openai.OpenAIError("the vault is sealed")
+
+    async def ask(key, how):
+        async with openai.AsyncOpenAI(base_url=server.url, api_key=key) as client:
+            return await how(Model("m", client=client, headers={"X-Team": "7"}))
+
+    server = serve([say(ANSWER)])
+    asyncio.run(ask("k", lambda model: model.complete("?")))
+    assert server.headers[0]["X-Team"] == "7"
+    for how in (Model.list_models, lambda model: model.complete("?")):
+        with pytest.raises(ModelError, match="the vault is sealed"):
+            asyncio.run(ask(no_key, how))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import math
 import re
 from collections.abc import Mapping
@@ -11,10 +12,9 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
-from ..exchange import Delta, Fault, Listener, Reply
+from ..exchange import Fault, Listener, Reply, deltas_of
 from ..messages import Usage
 from ..text import with_strings
-from . import chat, responses
 from .encoder import Outgoing
 from .frames import BadReply
 from .reader import Reader
@@ -32,18 +32,19 @@ _BROKEN = re.compile("error|insufficient|abort|cancel|repetition|malformed|timeo
 class _Alarm:
     """A timeout that is cheap to push back, as a stream does with every chunk."""
 
-    def __init__(self, timeout: asyncio.Timeout, deadline: float) -> None:
-        self._loop, self._timeout, self._deadline = asyncio.get_running_loop(), timeout, deadline
-        self._timer = self._loop.call_at(deadline, self._ring)
+    def __init__(self, timeout: asyncio.Timeout) -> None:
+        self._loop, self._timeout = asyncio.get_running_loop(), timeout
+        self._timer: asyncio.TimerHandle | None = None
 
     def move(self, deadline: float) -> None:
         self._deadline = deadline
-        if deadline < self._timer.when():
-            self._timer.cancel()
+        if deadline < (self._timer.when() if self._timer else math.inf):
+            self.stop()
             self._timer = self._loop.call_at(deadline, self._ring)
 
     def stop(self) -> None:
-        self._timer.cancel()
+        if self._timer:
+            self._timer.cancel()
 
     def _ring(self) -> None:
         now = self._loop.time()
@@ -56,8 +57,7 @@ class _Alarm:
 class Attempt:
     def __init__(self, model: Model, sent: Outgoing, listener: Listener | None) -> None:
         self._model, self._sent, self._listener = model, sent, listener
-        self._wire = chat if model.api == "chat" else responses
-        self._url = f"{model.endpoint.base_url}/{self._wire.PATH}"
+        self._url = f"{model.endpoint.base_url}/{sent.wire.PATH}"
         self._sent_at = monotonic()
         self._clock = asyncio.get_running_loop().time
         now, request = self._clock(), sent.request
@@ -72,7 +72,7 @@ class Attempt:
     def _reader(self) -> Reader:
         """Made only when needed, because thousands of attempts may be waiting for a first byte."""
         dialect = self._sent.dialect
-        kind: type[Reader] = self._wire.ApiReader
+        kind: type[Reader] = self._sent.wire.ApiReader
         return kind(
             self._sent.request,
             sent_at=self._sent_at,
@@ -80,18 +80,16 @@ class Attempt:
             server_budget=bool(dialect.thinking_budget_field),
         )
 
-    async def run(self, http: Transport, body: bytes, slot: asyncio.Semaphore | None) -> Reply:
+    async def run(self, http: Transport, body: bytes, slot: asyncio.Semaphore) -> Reply:
         fault = None
         try:
             async with asyncio.timeout(None) as timeout:
-                first_output = 1e9 if slot else self._model.first_output_timeout
-                alarm = _Alarm(timeout, min(self._answer_by, self._clock() + first_output))
+                alarm = _Alarm(timeout)
                 try:
-                    if slot:
-                        async with slot:
-                            alarm.move(self._deadline(self._model.first_output_timeout))
-                            await self._exchange(http, body, alarm)
-                    else:
+                    alarm.move(self._answer_by)  # a wait in our own queue is no silent server
+                    async with slot, http.room:
+                        first_output_by = self._clock() + self._model.first_output_timeout
+                        alarm.move(min(self._answer_by, first_output_by))
                         await self._exchange(http, body, alarm)
                 finally:
                     alarm.stop()
@@ -109,13 +107,12 @@ class Attempt:
             raise
         reply = self._conclude(fault)
         if self._listener and self._reader.frames.whole:
-            whole: list[Delta] = [("reasoning", reply.reasoning), ("text", reply.text)]
-            await self._listener.hear([delta for delta in whole if delta[1]])
+            await self._listener.hear(deltas_of(reply))
         return reply
 
     async def _exchange(self, http: Transport, body: bytes, alarm: _Alarm) -> None:
         self._dispatched = True
-        response = await http.post(self._wire.PATH, body, self._sent.dialect.keep_alive)
+        response = await http.post(self._sent.wire.PATH, body, self._sent.dialect.keep_alive)
         reader, listener, silence = self._reader, self._listener, self._model.timeout
         try:
             async for data in response.aiter_bytes():
@@ -153,10 +150,13 @@ class Attempt:
 
     def _disconnected(self, error: Exception) -> Fault:
         if not isinstance(error, Unreachable):
-            return Fault(
-                "transient", f"The connection to {self._url} broke before the reply ended."
-            )
+            why = " ".join(self._model.without_secrets(str(error)).split())[:200].rstrip(".")
+            broke = f"The connection to {self._url} broke before the reply ended"
+            return Fault("transient", f"{broke} ({why or type(error).__name__}).")
         self._dispatched = False
+        if getattr(error.__cause__, "errno", None) == errno.EMFILE:
+            advice = "Raise `ulimit -n`, or start fewer runs at once."
+            return Fault("transient", f"This process has too many open files to connect. {advice}")
         # A server that has answered before may be restarting. Any other is probably not there.
         return Fault(
             "transient" if self._model.has_answered else "fatal",

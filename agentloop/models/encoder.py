@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -22,6 +23,8 @@ class Outgoing(NamedTuple):
     settings: dict[str, Any]
     """The body without its messages and tools."""
     effort: str | None
+    wire: ModuleType
+    """The API: `chat` or `responses`."""
 
 
 def prepare(api: str, request: Request, dialect: Dialect, extra_body: dict[str, Any]) -> Outgoing:
@@ -30,24 +33,24 @@ def prepare(api: str, request: Request, dialect: Dialect, extra_body: dict[str, 
         request = _with_weaker_choice(request, dialect)
     if request.prefill and not dialect.prefill:
         request = replace(request, prefill=None)  # another run has just learned that it fails
-    wanted, off = request.effort, dialect.thinking_off if api == "chat" else {}
-    off = {key: value for key, value in off.items() if key not in dialect.dropped}
+    wire, wanted = chat if api == "chat" else responses, request.effort
+    off = {key: value for key, value in dialect.thinking_off.items() if key not in dialect.dropped}
     if not (request.hurried or wanted == "none"):
         off = {}
     else:
         wanted = None if off else "none"
     effort = nearest_effort(wanted, dialect.efforts)
-    settings = (chat if api == "chat" else responses).settings(request, dialect, effort)
+    settings = wire.settings(request, dialect, effort)
     allowance, closed = request.reasoning_tokens, request.prefill and request.prefill.closed
     may_overthink = allowance and allowance < request.max_tokens and not (off or closed)
-    if api == "chat" and dialect.thinking_budget_field and may_overthink:
+    if dialect.thinking_budget_field and may_overthink:
         settings[dialect.thinking_budget_field] = allowance
     for key in dialect.dropped:
         settings.pop(key, None)
     for key, value in (*extra_body.items(), *off.items()):
         both_objects = isinstance(value, dict) and isinstance(settings.get(key), dict)
         settings[key] = settings[key] | value if both_objects else value
-    return Outgoing(request, dialect, settings, effort)
+    return Outgoing(request, dialect, settings, effort, wire)
 
 
 def nearest_effort(wanted: str | None, known: tuple[str, ...] | None) -> str | None:
@@ -76,19 +79,15 @@ class Encoder:
         self._tools: Sequence[ToolSchema] = ()
         self._tools_part = b""
 
-    def encode(self, api: str, model: str, origin: str, outgoing: Outgoing) -> bytes:
-        request, dialect, settings, _ = outgoing
-        wire, messages = chat if api == "chat" else responses, list(request.messages)
+    def encode(self, model: str, origin: str, outgoing: Outgoing) -> bytes:
+        request, dialect, settings, _, wire = outgoing
+        messages = list(request.messages)
         while len(messages) > 1 and messages[0].role == messages[1].role == "system":
             # Many chat templates allow only one.
             messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
-        if self._key != (api, origin, dialect):
-            self._key, self._messages, self._tools, self._tools_part = (
-                (api, origin, dialect),
-                [],
-                (),
-                b"",
-            )
+        if self._key != (key := (wire, origin, dialect)):
+            self._key, self._messages = key, []
+            self._tools, self._tools_part = (), b""
 
         kept = len(self._messages)
         if messages[:kept] != self._messages:

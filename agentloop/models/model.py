@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import re
+import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urljoin
@@ -43,7 +45,7 @@ class _Link:
 
     url: str
     http: Transport
-    slots: asyncio.Semaphore | None
+    slots: asyncio.Semaphore
     reading_catalogue: asyncio.Lock
 
 
@@ -91,8 +93,8 @@ class Model:
         check_positive("context_window", context_window, whole=True)
         check_positive("max_output_tokens", max_output_tokens, whole=True)
         check_positive("max_concurrency", max_concurrency, whole=True)
-        check_positive("timeout", timeout or 0, whole=False)
-        check_positive("first_output_timeout", first_output_timeout or 0, whole=False)
+        check_positive("timeout", timeout, whole=False, required=True)
+        check_positive("first_output_timeout", first_output_timeout, whole=False, required=True)
         if type(retries) is not int or retries < 0:
             raise ConfigError(f"retries must be a whole number, zero or more, not {retries!r}.")
         if api not in (None, "chat", "responses"):
@@ -122,10 +124,13 @@ class Model:
         self.dialect = replace(
             row.dialect,
             streams=stream and row.dialect.streams,
-            prefill=row.dialect.prefill if self.api == "chat" else None,
             context_window=context_window or row.dialect.context_window,
             max_output_tokens=max_output_tokens or row.dialect.max_output_tokens,
         )
+        if self.api == "responses":  # which has none of these extensions
+            self.dialect = replace(
+                self.dialect, prefill=None, thinking_off={}, thinking_budget_field=None
+            )
         self.timeout, self.first_output_timeout = timeout, first_output_timeout
         self.price = Price(*price) if isinstance(price, tuple) else price
         self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
@@ -137,7 +142,6 @@ class Model:
         self._headers, self._client = checked_headers(headers or {}), client
         self._retries, self._max_concurrency = retries, max_concurrency
         self._catalogue_read = self._prices_read = self._published_price = False
-        self._traits: Traits | None = None
         self._before_refusal: dict[str, Dialect] = {}
         keep_secret(self.endpoint.key)
 
@@ -146,18 +150,15 @@ class Model:
 
     @property
     def traits(self) -> Traits:
-        if self._traits is None:
-            dialect = self.dialect
-            limits = (dialect.context_window, dialect.max_output_tokens)
-            self._traits = Traits(
-                self.name,
-                *limits,
-                bool(dialect.prefill),
-                dialect.streams,
-                self.price,
-                self._retries,
-            )
-        return self._traits
+        return Traits(
+            self.name,
+            context_window=self.dialect.context_window,
+            max_output_tokens=self.dialect.max_output_tokens,
+            continues=bool(self.dialect.prefill),
+            streams=self.dialect.streams,
+            price=self.price,
+            retries=self._retries,
+        )
 
     async def complete(self, prompt: str) -> Reply:
         """Make one request, with no retry or recovery."""
@@ -176,18 +177,12 @@ class Model:
     async def list_models(self) -> list[Listing]:
         """The server's catalogue, or else its `/models`."""
         await self._start()
-        catalogue = self.endpoint.provider.catalogue
-        pages = dict.fromkeys(
-            ["models"] if catalogue in (None, "/api/ps") else [catalogue, "models"]
-        )
-        for page in pages:
-            try:
-                if listings := read_catalogue(await self._get(page or "models")):
+        row = self.endpoint.provider
+        if row.catalogue and row.catalogue != "models" and row.catalogue_lists_all:
+            with suppress(ModelError):
+                if listings := read_catalogue(await self._get(row.catalogue)):
                     return listings
-            except ModelError:
-                if page == "models":
-                    raise
-        return []
+        return read_catalogue(await self._get("models"))
 
     async def get_ready(self, need_price: bool = False) -> None:
         """Find out what a run must know before its first request."""
@@ -200,7 +195,7 @@ class Model:
             self.price = (
                 Price(0, 0) if self._local else prices.highest_price(self.name, row.price_list)
             )
-            self._published_price, self._traits = bool(self.price) and not self._local, None
+            self._published_price = bool(self.price) and not self._local
 
     async def attempt(
         self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
@@ -209,7 +204,7 @@ class Model:
         sent = prepare(self.api, request, self.dialect, self._extra_body)
         if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
             log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
-        body = (encoder or Encoder()).encode(self.api, self.name, self.origin, sent)
+        body = (encoder or Encoder()).encode(self.name, self.origin, sent)
         link, attempt = self._link(), Attempt(self, sent, listener)
         reply = await attempt.run(link.http, body, link.slots)
         reply.restarted |= bool(request.prefill and not sent.request.prefill)
@@ -255,7 +250,7 @@ class Model:
     def _link(self) -> _Link:
         links = loop_scope().values
         if (link := links.get(self)) is None or link.url != self.endpoint.base_url:
-            slots = asyncio.Semaphore(self._max_concurrency) if self._max_concurrency else None
+            slots = asyncio.Semaphore(self._max_concurrency or sys.maxsize)
             link = _Link(self.endpoint.base_url, self._transport(), slots, asyncio.Lock())
             links[self] = link
         return link
@@ -265,7 +260,7 @@ class Model:
         if self._client:
             from .sdk_http import SdkHttp
 
-            return SdkHttp(self._client)
+            return SdkHttp(self._client, self._headers)
         from .pooled_http import PooledHttp
 
         return PooledHttp(self.endpoint.base_url, self.endpoint.headers() | self._headers)
@@ -280,10 +275,10 @@ class Model:
             self._before_refusal.setdefault(refusal, sent)
         elif reply.fault.kind == "fatal":
             for earlier in [key for key in self._before_refusal if refusal.startswith(key)]:
-                self.dialect, self._traits = self._before_refusal.pop(earlier), None
+                self.dialect = self._before_refusal.pop(earlier)
 
     def _learn(self, **changes: Any) -> None:
-        self.dialect, self._traits = replace(self.dialect, **changes), None
+        self.dialect = replace(self.dialect, **changes)
 
     async def _read_catalogue(self) -> None:
         if self._catalogue_read:

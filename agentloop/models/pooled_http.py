@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import ssl
+import sys
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -25,12 +28,8 @@ class PooledHttp:
 
     def __init__(self, base_url: str, headers: Mapping[str, str]) -> None:
         self._base_url, self._headers = base_url, headers
-        scope = loop_scope()
-        if PooledHttp not in scope.values:
-            scope.values[PooledHttp] = {True: _session(True), False: _session(False)}
-            for session in scope.values[PooledHttp].values():
-                scope.cleanup.push_async_callback(session.close)
-        self._sessions: dict[bool, aiohttp.ClientSession] = scope.values[PooledHttp]
+        self._pool = loop_scope().get(_Pool)
+        self.room: AbstractAsyncContextManager[Any] = self._pool.sockets
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
         return await self._send("POST", f"{self._base_url}/{path}", body, keep_alive)
@@ -39,11 +38,16 @@ class PooledHttp:
         return await self._send("GET", url, None, keep_alive=True)
 
     async def _send(self, method: str, url: str, body: bytes | None, keep_alive: bool) -> Response:
-        session, route = self._sessions[keep_alive], _route(url)
+        session, route = self._pool.sessions[keep_alive], _route(url)
         try:
             answer = await session.request(method, headers=self._headers, data=body, **route)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise Unreachable(str(error.__cause__ or "") or "timed out") from error
+        # These two would quote the proxy's address, which may hold a password.
+        except aiohttp.ClientHttpProxyError as error:
+            raise Unreachable(f"the proxy answered {error.status}") from None
+        except aiohttp.InvalidURL:
+            raise Unreachable("its address, or the proxy's, is not valid") from None
         if answer.status >= 300:
             said = await read_at_most(_Body(answer), LARGEST_ERROR)
             raise Refused(answer.status, said, answer.headers)
@@ -61,18 +65,22 @@ class _Body:
         self._answer.release()
 
 
-def _session(keep_alive: bool) -> aiohttp.ClientSession:
-    """A header would not do: aiohttp pools a connection unless the server says "close" too."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=_most_sockets(), force_close=not keep_alive),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-    )
-
-
-def _most_sockets() -> int:
-    """Past this, requests wait for a connection, and the rest of the process can open files."""
-    return max(os.sysconf("SC_OPEN_MAX") * 3 // 4, 0) if hasattr(os, "sysconf") else 0
+class _Pool:
+    def __init__(self) -> None:
+        # A third, which leaves room for idle connections to another server, and for files.
+        open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+        self.sockets = asyncio.Semaphore(open_files // 3 if open_files > 0 else sys.maxsize)
+        # A header would not do: aiohttp pools a connection unless the server says "close" too.
+        self.sessions = {
+            keep_alive: aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            )
+            for keep_alive in (True, False)
+        }
+        for session in self.sessions.values():
+            loop_scope().cleanup.push_async_callback(session.close)
 
 
 @lru_cache(256)
@@ -86,6 +94,8 @@ def _route(address: str) -> dict[str, Any]:
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if proxy and url.host not in _LOOPBACK and not urllib.request.proxy_bypass(url.authority):
         route["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+        if not route["proxy"].lower().startswith(("http://", "https://")):
+            raise Unreachable("a proxy variable is set, and only HTTP proxies can be used")
     return route
 
 

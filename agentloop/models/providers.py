@@ -48,6 +48,8 @@ class Provider:
     needs_key: bool = True
     price_list: str | None = None
     """Its id in genai-prices."""
+    catalogue_lists_all: bool = True
+    """False if it has only the models that are loaded."""
 
 
 UNKNOWN = Provider("openai_compatible", "", needs_key=False)
@@ -93,7 +95,7 @@ for _row in (
     ),
     Provider(
         "ollama", "http://127.0.0.1:11434/v1", "OLLAMA_API_KEY", Dialect(forcing="none"),
-        catalogue="/api/ps", needs_key=False,
+        catalogue="/api/ps", catalogue_lists_all=False, needs_key=False,
     ),
     Provider(
         "lmstudio", "http://127.0.0.1:1234/v1", "LM_API_TOKEN", Dialect(forcing="required"),

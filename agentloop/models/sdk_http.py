@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 import aiohttp
@@ -17,11 +18,12 @@ class SdkHttp:
         openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError,
     )  # fmt: skip
 
-    def __init__(self, client: openai.AsyncOpenAI) -> None:
-        self._client = client
+    def __init__(self, client: openai.AsyncOpenAI, headers: dict[str, str]) -> None:
+        self._client, self._headers = client, headers
+        self.room: AbstractAsyncContextManager[Any] = nullcontext()  # it has a pool of its own
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
-        options = _options({} if keep_alive else {"Connection": "close"})
+        options = _options(self._headers | ({} if keep_alive else {"connection": "close"}))
         return await _answer(
             self._client.post(
                 path, cast_to=httpx2.Response, content=body, stream=True, options=options
@@ -29,8 +31,9 @@ class SdkHttp:
         )
 
     async def get(self, url: str) -> Response:
+        options = _options(self._headers)
         return await _answer(
-            self._client.get(url, cast_to=httpx2.Response, stream=True, options=_options({}))
+            self._client.get(url, cast_to=httpx2.Response, stream=True, options=options)
         )
 
 
@@ -51,6 +54,8 @@ async def _answer(request: Awaitable[Any]) -> Response:
         if _never_connected(error.__cause__):
             raise Unreachable(str(error.__cause__) or "timed out") from error
         raise
+    except openai.OpenAIError as error:  # such as a function that could not fetch the key
+        raise Unreachable(str(error)) from error
     return answer
 
 

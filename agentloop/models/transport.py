@@ -1,7 +1,8 @@
 """What carries a request's bytes: our connection pool, or a user's own SDK client."""
 
 from collections.abc import AsyncIterator, Mapping
-from typing import Protocol
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
 
 from .frames import BadReply, parse
 
@@ -35,6 +36,8 @@ class Response(Protocol):
 class Transport(Protocol):
     errors: tuple[type[Exception], ...]
     """What it and its responses raise when the network fails. OSError is among them."""
+    room: AbstractAsyncContextManager[Any]
+    """Held around a request. Entering it waits until a connection may be used."""
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response: ...
 

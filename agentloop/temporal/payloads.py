@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass, field
 from functools import cache
+from types import GenericAlias
 from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
@@ -76,14 +77,19 @@ class Page:
         return [Entry(path, at, load_fact(kind, data)) for path, at, kind, data in self.rows]
 
 
-# The runtime's methods that are activities, with the types of their arguments and results.
-METHODS: dict[str, tuple[Any, Any]] = {}
-for _name, _method in vars(Runtime).items():
-    if not _name.startswith("_") and _name not in ("now", "for_sub_agent", "observed", "back_off"):
-        _hints = get_type_hints(_method)
-        _hints.pop("listener", None)
-        _result = _hints.pop("return")
-        METHODS[_name] = tuple[*_hints.values()], _result  # type: ignore[misc]
+def _types_of(method: str) -> tuple[Any, Any]:
+    hints = get_type_hints(getattr(Runtime, method))
+    hints.pop("listener", None)
+    result = hints.pop("return")
+    return GenericAlias(tuple, tuple(hints.values())), result
+
+
+_ACTIVITIES = (
+    "describe", "ask", "choose", "needs_approval", "approve", "run_tool", "check",
+    "before_request", "after_reply", "before_tool", "after_tool",
+)  # fmt: skip
+METHODS = {method: _types_of(method) for method in _ACTIVITIES}
+"""The runtime's methods that are activities, with the types of their arguments and results."""
 
 
 @cache

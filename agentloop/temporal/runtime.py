@@ -13,6 +13,7 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
+from ..backoff import back_off_seconds
 from ..core import facts
 from ..core.decide import UNKNOWN_OUTCOME, lost_reply
 from ..core.spec import AgentSpec
@@ -21,7 +22,6 @@ from ..errors import AgentError
 from ..exchange import Fault, Listener, Reply, Request
 from ..messages import ToolCall
 from ..run_context import RunContext, RunState
-from ..runtime import back_off_seconds
 from .payloads import LARGEST_PAYLOAD, METHODS, USER_ERROR, Target, pack, unpack
 
 _ATTEMPTS_IF_SAFE = 10
@@ -87,9 +87,11 @@ class WorkflowRuntime:
         yield traceparent
 
     async def take_turn(self) -> None:
-        await asyncio.sleep(0)  # a step's other calls go first, as in the histories to be replayed
+        """The task queue does that."""
 
     async def describe(self, need_price: bool) -> AgentSpec:
+        if self._target.route:
+            await asyncio.sleep(0)  # a step's other calls go first, and replay checks the order
         self._target = replace(self._target, need_price=need_price)
         spec: AgentSpec = await self._call("describe", need_price)
         self._spec = spec

@@ -51,7 +51,7 @@ class Shell:
         env: Mapping[str, str] | None = None,
         requires_approval: bool = False,
     ) -> None:
-        check_positive("timeout", timeout or 0, whole=False)
+        check_positive("timeout", timeout, whole=False, required=True)
         if isinstance(readable, str) or isinstance(writable, str):
             raise ConfigError("readable and writable are lists of folders.")
         self._writable = [Workspace(folder) for folder in (root, *writable)]

@@ -47,8 +47,8 @@ class Web:
     ) -> None:
         from .fetch import Gate
 
-        check_positive("timeout", timeout or 0, whole=False)
-        check_positive("max_bytes", max_bytes or 0, whole=True)
+        check_positive("timeout", timeout, whole=False, required=True)
+        check_positive("max_bytes", max_bytes, whole=True, required=True)
         if isinstance(only, str) or isinstance(allow_private, str):
             raise ConfigError("only and allow_private are lists of hosts, such as ['python.org'].")
         with needs_extra("web"):
