@@ -10,11 +10,12 @@ from .core.budget import Budget
 from .errors import ConfigError
 from .history import Prompt
 from .hooks import Hooks
-from .launch import Launch, Parking
+from .launch import Launch
 from .messages import ToolCall
 from .models import Model
 from .options import ResumeOptions, RunOptions, ToolChoice, checked_effort, settled_choice
 from .output import Output
+from .parking import Parking
 from .result import OutputT, Result
 from .stream import RunStream
 from .text import encodable

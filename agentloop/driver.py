@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
 
 from . import events
 from .core import commands, facts
@@ -15,7 +13,7 @@ from .core.decide import decide
 from .core.ledger import NOTHING, Account, Amount
 from .core.record import path_to
 from .core.situation import Situation
-from .core.spec import AgentSpec
+from .core.spec import AgentSpec, Overrides
 from .core.state import State
 from .effects import Run, Runtime
 from .errors import AgentError
@@ -32,22 +30,26 @@ class Driver:
     state: State
     spec: AgentSpec
 
-    def __init__(self, run: Run, runtime: Runtime, above: Account | None, path: str = "") -> None:
+    def __init__(
+        self,
+        run: Run,
+        runtime: Runtime,
+        above: Account | None,
+        path: str = "",
+        time_allowed: Callable[[], float] = lambda: math.inf,
+    ) -> None:
         self.run, self.runtime, self.path = run, runtime, path
-        self.account = Account(above)
-        self._parent: Driver | None = None
-        self._allowed_until = math.inf  # on the parent's clock
+        self.account, self._time_allowed = Account(above), time_allowed
         self._paused: set[str] = set()
         self._has_waited = self._quiet = False
 
-    async def drive(self, messages: Sequence[Message] = (), **chosen: Any) -> None:
-        """Go on until the agent ends. A new one starts from `messages` and `chosen` settings."""
-        states = self.run.record.states
+    async def drive(self, messages: Sequence[Message], overrides: Overrides) -> None:
+        """Go on until the agent ends. The arguments count only if it has not yet started."""
         context = RunContext(deps=None, run_id=self.run.record.run_id, **self.run.labels)
         try:
-            async with self.runtime.observed(context, lambda: states.get(self.path)) as traceparent:
+            async with self.runtime.observed(context, self._recorded_state) as traceparent:
                 try:
-                    await self._begin(messages, traceparent, chosen)
+                    await self._begin(messages, overrides, traceparent)
                     while not (self.state.ended or self.run.should_suspend()):
                         await self._perform(self._decide())
                 except BaseException as error:
@@ -55,35 +57,6 @@ class Driver:
                     raise
         finally:
             self.account.close()
-
-    async def _begin(self, messages: Sequence[Message], traceparent: str, chosen: Any) -> None:
-        known = self.run.record.states.get(self.path)
-        cost = known.budget.cost if known else chosen.get("budget", {}).get("cost")
-        self.spec = await self.runtime.describe(bool(cost) or self.account.limits_cost)
-        if not known:
-            started = self.spec.start(tuple(messages), self.run.labels, traceparent)
-            await self._record(replace(started, **chosen) if chosen else started)
-        self.state = state = self.run.record.states[self.path]
-        limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
-        self.account.open(limit, Amount.of(state.usage))
-        await self.runtime.take_turn()
-        if state.reply and self.spec.has_hooks:  # resuming is no way around a guardrail
-            await self.runtime.after_reply(self._context(), state.reply)
-
-    def _stop(self, error: BaseException) -> None:
-        state = self.run.record.states.get(self.path)
-        why = without_keys(str(error) if isinstance(error, AgentError) else repr(error))
-        with suppress(AgentError):  # the journal may be what failed
-            if state and not state.ended:
-                self._note(facts.Ended("failed", "other", encodable(f"The run was stopped: {why}")))
-
-    def _seconds_left(self) -> float:
-        """By the clocks of the states, which stand still while a person is asked."""
-        left = (self.state.budget.seconds or math.inf) - self._elapsed()
-        return min(left, self._allowed_until - self._parent._elapsed()) if self._parent else left
-
-    def _elapsed(self) -> float:
-        return self.state.elapsed + self.runtime.now() - self.state.clock
 
     def _decide(self) -> commands.Command:
         state, seconds = self.state, self._seconds_left()
@@ -108,8 +81,8 @@ class Driver:
             case commands.Check(answer):
                 await self._record(await runtime.check(self._context(), answer))
             case commands.Choose():
-                context = self._context(kind=RunState, messages=tuple(self.state.messages))
-                await self._record(facts.Chosen(await runtime.choose(context)))
+                so_far = RunState.of(self._context(), self.state.messages)
+                await self._record(facts.Chosen(await runtime.choose(so_far)))
             case commands.BackOff(failures, retry_after, at_most):
                 await runtime.back_off(failures, retry_after, at_most)
                 self._has_waited = True
@@ -123,9 +96,9 @@ class Driver:
             await self.runtime.before_request(self._context(), ask.request)
         await self._record(ask.fact)
         self._has_waited, self._quiet = False, ask.request.is_summary
-        replied = await self.runtime.ask(self._context(), ask.request, self)
+        replied = await self.runtime.ask(self._context(), ask.request, listener=self)
         if replied.traits == (self.state.traits or self.spec.models[ask.request.model]):
-            replied = facts.Replied(replied.reply)
+            replied = facts.Replied(replied.reply)  # traits are stored only when they change
         await self._record(replied, keep=ask.reserve)
         if self.spec.has_hooks:
             await self.runtime.after_reply(self._context(), replied.reply)
@@ -142,46 +115,68 @@ class Driver:
         context = self._context(call)
         if call.id not in self.state.calls.held:
             if not await self.runtime.needs_approval(context, call):
-                return await self._record(facts.Decided(call.id, approved=True))
+                await self._record(facts.Decided(call.id, approved=True))
+                return
             await self._record(facts.Held(call.id))
-        if decision := await self.runtime.approve(context, call):
-            return await self._record(decision)
-        return self._paused.add(call.id)
+        await self._record_or_pause(call, await self.runtime.approve(context, call))
 
     async def _run_tools(self, command: commands.RunTools) -> None:
         # Sub-agents all join the ledger before any of them spends, so that their shares are even.
-        drivers = {
-            call.id: Driver(self.run, self.runtime.for_sub_agent(call), self.account, path)
-            for call in command.calls
-            if self.spec.tools[call.name].is_agent and (path := path_to(self.path, call.id))
-        }
-        if drivers:
+        calls, seconds = command.calls, command.seconds
+        delegated = (call for call in calls if self.spec.tools[call.name].is_agent)
+        subs = {call.id: self._sub_agent(call, seconds) for call in delegated}
+        if subs:
             self.account.hold(command.reserve)
-        work = [
-            self._run_tool(call, command.seconds, drivers.get(call.id)) for call in command.calls
-        ]
+        work = [self._run_tool(call, seconds, subs.get(call.id)) for call in calls]
         if len(work) == 1:
-            return await work[0]
+            await work[0]
+            return
         # If one raises, the others still finish, so that what they did is recorded.
         for outcome in await asyncio.gather(*work, return_exceptions=True):
             if isinstance(outcome, BaseException):
                 raise outcome
-        return None
+
+    def _sub_agent(self, call: ToolCall, seconds: float | None) -> Driver:
+        runtime, path = self.runtime.for_sub_agent(call), path_to(self.path, call.id)
+        until = self._elapsed() + (seconds or math.inf)
+        return Driver(self.run, runtime, self.account, path, lambda: until - self._elapsed())
 
     async def _run_tool(self, call: ToolCall, seconds: float | None, sub: Driver | None) -> None:
         context, runtime = self._context(call), self.runtime
         if self.spec.has_hooks and (refusal := await runtime.before_tool(context, call)):
             if sub:
                 sub.account.close()
-            return await self._record(facts.ToolFinished(call.id, refusal, is_error=True))
+            await self._record(facts.ToolFinished(call.id, refusal, is_error=True))
+            return
         await self._record(facts.ToolStarted(call.id))
-        if not sub:
-            return await self._record(await runtime.run_tool(context, call, seconds))
-        sub._parent, sub._allowed_until = self, self._elapsed() + (seconds or math.inf)
-        await sub.drive([Message("user", call.arguments["task"])])
-        if result := sub.state.as_tool_result(call.id):
-            return await self._record(await runtime.after_tool(context, call, result))
-        return self._paused.add(call.id)
+        if sub:
+            await sub.drive([Message("user", call.arguments["task"])], Overrides())
+            if result := sub.state.as_tool_result(call.id):
+                result = await runtime.after_tool(context, call, result)
+        else:
+            result = await runtime.run_tool(context, call, seconds)
+        await self._record_or_pause(call, result)
+
+    async def _begin(self, messages: Sequence[Message], overrides: Overrides, trace: str) -> None:
+        resumed = self._recorded_state()
+        budget = resumed.budget.settings if resumed else overrides.get("budget", {})
+        need_price = bool(budget.get("cost")) or self.account.limits_cost
+        self.spec = await self.runtime.describe(need_price)
+        if not resumed:
+            await self._record(self.spec.start(messages, overrides, self.run.labels, trace))
+        self.state = state = self.run.record.states[self.path]
+        limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
+        self.account.open(limit, Amount.of(state.usage))
+        await self.runtime.take_turn()
+        if state.reply and self.spec.has_hooks:  # resuming is no way around a guardrail
+            await self.runtime.after_reply(self._context(), state.reply)
+
+    def _stop(self, error: BaseException) -> None:
+        state = self._recorded_state()
+        why = without_keys(str(error) if isinstance(error, AgentError) else repr(error))
+        with suppress(AgentError):  # the journal may be what failed
+            if state and not state.ended:
+                self._note(facts.Ended("failed", "other", encodable(f"The run was stopped: {why}")))
 
     def _note(self, fact: facts.Fact, keep: Amount = NOTHING) -> list[events.Event]:
         if isinstance(fact, facts.Replied):
@@ -193,15 +188,29 @@ class Driver:
             assert self.run.publish
             await self.run.publish(event)
 
-    def _context(self, call: ToolCall | None = None, kind: Any = RunContext, **more: Any) -> Any:
-        run, state = self.run, self.state
-        return kind(
-            deps=run.deps,
-            run_id=run.record.run_id,
+    async def _record_or_pause(self, call: ToolCall, outcome: facts.Fact | None) -> None:
+        if outcome:
+            await self._record(outcome)
+        else:
+            self._paused.add(call.id)
+
+    def _recorded_state(self) -> State | None:
+        return self.run.record.states.get(self.path)
+
+    def _seconds_left(self) -> float:
+        return min((self.state.budget.seconds or math.inf) - self._elapsed(), self._time_allowed())
+
+    def _elapsed(self) -> float:
+        """By the state's clock, which stands still while a person is asked."""
+        return self.state.elapsed + self.runtime.now() - self.state.clock
+
+    def _context(self, call: ToolCall | None = None) -> RunContext:
+        return RunContext(
+            deps=self.run.deps,
+            run_id=self.run.record.run_id,
             agent=self.spec.name,
-            step=len(state.steps),
-            usage=state.usage,
-            call_id=call and path_to(self.path, call.id),
-            **run.labels,
-            **more,
+            step=len(self.state.steps),
+            usage=self.state.usage,
+            call_id=path_to(self.path, call.id) if call else None,
+            **self.run.labels,
         )

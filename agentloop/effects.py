@@ -11,6 +11,7 @@ from .core import facts
 from .core.record import Record
 from .core.spec import AgentSpec
 from .core.state import State
+from .core.telling import add_and_tell
 from .events import Event
 from .exchange import Listener, Reply, Request
 from .messages import ToolCall
@@ -80,6 +81,6 @@ class Run:
         if self.store:
             self.store(len(self.record.entries), entry)
         if self.publish:
-            return self.record.add_and_tell(entry)
+            return add_and_tell(self.record, entry)
         self.record.add(entry)
         return []

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import threading
 import time
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from .core.budget import Budget
 from .core.ledger import Pool
 from .core.record import Record
+from .core.resuming import resumption
+from .core.spec import Overrides
 from .driver import Driver
 from .effects import Run
 from .errors import AgentError, ConfigError
 from .events import Event
 from .history import Prompt
+from .messages import Message
 from .options import ResumeOptions, RunOptions, ToolChoice, decisions, opening
 from .result import Result, result_of, returned_or_raised
 from .runtime import LocalRuntime
@@ -23,42 +25,6 @@ from .telemetry.capture import without_keys
 
 if TYPE_CHECKING:
     from .agent import Agent
-
-
-class Parking:
-    """Where an agent with no journal keeps its paused runs, until they finish."""
-
-    def __init__(self) -> None:
-        self._runs: dict[str, tuple[Record, Pool | None, ToolChoice | None]] = {}
-        self._held: set[str] = set()
-        self._lock = threading.Lock()
-
-    def keep(self, record: Record, pool: Pool | None, tool_choice: ToolChoice | None) -> None:
-        status = record.root.ended and record.root.ended.status
-        if status == "paused":
-            self._runs[record.run_id] = record, pool, tool_choice
-        elif status in ("completed", "wrapped_up"):
-            self._runs.pop(record.run_id, None)
-
-    def refuse_if_taken(self, run_id: str) -> None:
-        if run_id in self._runs:
-            raise ConfigError(f"The run id {run_id!r} is taken. Resume it, or choose another.")
-
-    @contextmanager
-    def hold(self, run_id: str) -> Iterator[tuple[Record, Pool | None, ToolChoice | None]]:
-        with self._lock:
-            if run_id not in self._runs:
-                raise ConfigError(
-                    f"This agent has no paused run {run_id!r}. To resume other runs, or in another "
-                    "process, give it a journal=SQLiteJournal(path)."
-                )
-            if run_id in self._held:
-                raise AgentError(f"Run {run_id!r} is in progress elsewhere. Try when it stops.")
-            self._held.add(run_id)
-        try:
-            yield self._runs[run_id]
-        finally:
-            self._held.remove(run_id)
 
 
 class Launch:
@@ -78,9 +44,8 @@ class Launch:
         agent.parking.refuse_if_taken(run_id)
         with agent.journal.hold(run_id, new=True) if agent.journal else nullcontext() as store:
             run = Run(Record(run_id), options.get("deps"), labels, store, self.publish)
-            return await self._drive(
-                run, budget.pool, choice, messages=messages, budget=budget.settings, effort=effort
-            )
+            overrides = Overrides(budget=budget.settings, effort=effort)
+            return await self._drive(run, budget.pool, choice, messages, overrides)
 
     async def resume(self, run_id: str, options: ResumeOptions) -> Result[Any]:
         if not (journal := self._agent.journal):
@@ -96,17 +61,22 @@ class Launch:
         root, agent = run.record.root, self._agent
         given = options.get("budget")
         budget = Budget(**root.budget.settings).overridden_by(given)
-        entries = run.record.resumption(agent.name, *decisions(options), budget, time.time())
+        entries = resumption(run.record, agent.name, *decisions(options), budget, time.time())
         if not entries:
             self._record = run.record
             return returned_or_raised(run.record, self._output_of, budget.on_limit)
         for entry in entries:
             run.note(entry)
         run.deps, run.labels, run.publish = options.get("deps"), root.started.labels, self.publish
-        return await self._drive(run, budget.pool or pool, choice)
+        return await self._drive(run, budget.pool or pool, choice, [], Overrides())
 
     async def _drive(
-        self, run: Run, pool: Pool | None, choice: ToolChoice | None, **start: Any
+        self,
+        run: Run,
+        pool: Pool | None,
+        choice: ToolChoice | None,
+        messages: list[Message],
+        overrides: Overrides,
     ) -> Result[Any]:
         agent, self._record = self._agent, run.record
         if any(sub.budget.pool not in (None, pool) for sub in list(agent.family())[1:]):
@@ -116,7 +86,7 @@ class Launch:
         runtime = LocalRuntime(agent, choice)
         self._output_of = runtime.output_of
         try:
-            await Driver(run, runtime, pool).drive(**start)
+            await Driver(run, runtime, pool).drive(messages, overrides)
         except AgentError as error:
             error.result = self.so_far()
             raise

@@ -5,12 +5,12 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 from jiter import from_json
 from pydantic import PydanticUserError, TypeAdapter, create_model
 
+from .calling import call_off_loop
 from .core.spec import FINAL_RESULT
 from .errors import ConfigError
 from .exchange import ToolSchema
@@ -18,7 +18,6 @@ from .run_context import RunContext
 from .schema import InvalidArguments, inlined, validated
 from .signature import wants_context
 from .text import encodable
-from .tools import invoke, is_async
 
 _FENCED = re.compile(r"```(?:json)?\s(.*)```", re.DOTALL | re.IGNORECASE)
 
@@ -82,10 +81,7 @@ class Output:
             value = self.parse(answer)
             for validator, injected in self._validators:
                 arguments = [context if wanted else value for wanted in injected]
-                if (
-                    await invoke(partial(validator, *arguments), not is_async(validator))
-                    is not None
-                ):
+                if await call_off_loop(validator, *arguments) is not None:
                     raise ConfigError(
                         "A validator must return nothing. To send an answer back, it raises "
                         "ValueError with the reason."

@@ -14,6 +14,7 @@ from .core.state import State, Step
 from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
 from .history import Messages
 from .messages import Message, Recovery, ToolCall, Usage
+from .text import counted
 
 OutputT = TypeVar("OutputT", default=str)
 _ERRORS = {"budget": BudgetExhausted, "model": ModelError, "config": ConfigError}
@@ -67,7 +68,7 @@ def returned_or_raised(
         if state.stop_reason == "loop":
             why = "the same calls kept giving the same results. Check the tools and the task"
         error = BudgetExhausted(
-            f"The run wrapped up early, after {len(state.steps)} steps and "
+            f"The run wrapped up early, after {counted(len(state.steps), 'step')} and "
             f"{state.usage.total_tokens:,} tokens, because {why}, or take its unfinished answer "
             "from this error's .result.output (or with Budget(on_limit='return'))."
         )

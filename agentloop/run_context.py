@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -35,3 +35,8 @@ class RunState(RunContext[Deps]):
     """Given to a `tool_choice` function."""
 
     messages: Sequence[Message] = ()
+
+    @staticmethod
+    def of(context: RunContext, messages: Sequence[Message]) -> RunState:
+        values = {each.name: getattr(context, each.name) for each in fields(context)}
+        return RunState(**values, messages=tuple(messages))

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
 from . import turnstile
 from .backoff import back_off_seconds
+from .calling import call_off_loop, call_on_loop
 from .core import facts
 from .core.decide import UNKNOWN_OUTCOME
 from .core.spec import AgentSpec
@@ -32,7 +32,7 @@ from .schema import InvalidArguments
 from .telemetry import observe
 from .telemetry.capture import without_keys
 from .text import clip, encodable
-from .tools import BaseTool, SubAgent, ToolError, by_name, invoke, is_async, render
+from .tools import BaseTool, SubAgent, ToolError, by_name, render
 
 if TYPE_CHECKING:
     from .agent import Agent
@@ -71,10 +71,10 @@ class LocalRuntime:
     def observed(
         self, context: RunContext, state: Callable[[], State | None]
     ) -> AbstractAsyncContextManager[str]:
-        context.agent = self._agent.name
         if not observe.is_on():
             return nullcontext("")
-        return observe.agent(context, self._agent.model.name, self._call, state)
+        named = replace(context, agent=self._agent.name)
+        return observe.agent(named, self._agent.model.name, self._call, state)
 
     async def take_turn(self) -> None:
         if not self._call:  # a sub-agent is part of a run that has had its turn
@@ -128,7 +128,7 @@ class LocalRuntime:
         choice: Any = self._tool_choice
         if not is_chooser(choice):
             return "auto"  # a function that was given to one run is not in its journal
-        return checked_choice(await invoke(partial(choice, context), False), self._names())
+        return checked_choice(await call_on_loop(choice, context), self._names())
 
     async def needs_approval(self, context: RunContext, call: ToolCall) -> bool:
         tool = self._tools[call.name]
@@ -144,14 +144,14 @@ class LocalRuntime:
         wanted = inspect.signature(rule).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
             values = {name: value for name, value in values.items() if name in wanted}
-        return bool(await invoke(partial(rule, **values), not is_async(rule)))
+        return bool(await call_off_loop(rule, **values))
 
     async def approve(self, context: RunContext, call: ToolCall) -> facts.Decided | None:
         if not (approver := self._approver):
             return None
         shown = replace(call, id=context.call_id or call.id)
         async with self._asking:  # one question at a time, whatever the sub-agents do
-            verdict = await invoke(partial(approver, shown), not is_async(approver))
+            verdict = await call_off_loop(approver, shown)
         if verdict is None:
             return None
         if not isinstance(verdict, bool | str):
@@ -186,15 +186,15 @@ class LocalRuntime:
 
     async def before_request(self, context: RunContext, request: Request) -> None:
         for hooks in self._hooks:
-            await invoke(partial(hooks.before_request, context, request), False)
+            await call_on_loop(hooks.before_request, context, request)
 
     async def after_reply(self, context: RunContext, reply: Reply) -> None:
         for hooks in self._hooks:
-            await invoke(partial(hooks.after_reply, context, reply), False)
+            await call_on_loop(hooks.after_reply, context, reply)
 
     async def before_tool(self, context: RunContext, call: ToolCall) -> str | None:
         for hooks in self._hooks:
-            refusal = await _text_from(partial(hooks.before_tool, context, call))
+            refusal = await _text_from(hooks.before_tool, context, call)
             if refusal is not None:
                 return f"This call was refused, and not run. {refusal}".rstrip()
         return None
@@ -204,7 +204,7 @@ class LocalRuntime:
     ) -> facts.ToolFinished:
         content = result.content
         for hooks in self._hooks:
-            changed = await _text_from(partial(hooks.after_tool, context, call, content))
+            changed = await _text_from(hooks.after_tool, context, call, content)
             content = content if changed is None else changed
         content = encodable(clip(content, self._tools[call.name].max_characters))
         return result if content is result.content else replace(result, content=content)
@@ -214,10 +214,10 @@ class LocalRuntime:
         return [*self._tools, *([output.name] if output else [])]
 
 
-async def _text_from(hook: partial[Any]) -> str | None:
-    text = await invoke(hook, False)
+async def _text_from(hook: Callable[..., Any], *args: Any) -> str | None:
+    text = await call_on_loop(hook, *args)
     if not isinstance(text, str | None):
-        raise ConfigError(f"{hook.func.__name__} must return text or None, not {text!r:.40}.")
+        raise ConfigError(f"{hook.__name__} must return text or None, not {text!r:.40}.")
     return text
 
 
@@ -229,7 +229,8 @@ async def _call(
     timeout = asyncio.timeout(limit)
     try:
         async with timeout:
-            value = await invoke(tool.bind(call.arguments, context), tool.runs_in_thread)
+            perform = call_off_loop if tool.runs_in_thread else call_on_loop
+            value = await perform(tool.bind(call.arguments, context))
         text, images = render(value)
         return facts.ToolFinished(call.id, text, images=images)
     except InvalidArguments as error:

@@ -55,3 +55,8 @@ def with_strings(data: Any, change: Callable[[str], str]) -> Any:
     if isinstance(data, list):
         return [with_strings(value, change) for value in data]
     return change(data) if isinstance(data, str) else data
+
+
+def counted(number: int, noun: str) -> str:
+    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
+    return f"{number:,} {noun if number == 1 else plural}"

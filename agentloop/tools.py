@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from copy import copy
@@ -24,6 +23,7 @@ from typing import (
 
 from pydantic_core import to_json
 
+from .calling import is_async
 from .core.spec import ToolSpec
 from .errors import ConfigError, check_positive
 from .exchange import ToolSchema
@@ -237,23 +237,6 @@ def by_name(tools: Iterable[BaseTool], output: ToolSchema | None) -> dict[str, B
             )
         named[each.name] = each
     return named
-
-
-def is_async(function: Any) -> bool:
-    return any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-
-
-async def invoke(function: Callable[[], Any], in_thread: bool) -> Any:
-    """Call a user's function, sync or async."""
-    if in_thread:
-        from anyio import CapacityLimiter, to_thread
-
-        # No shared limit: threads that outlive their timeouts must not starve later calls.
-        limiter = CapacityLimiter(math.inf)
-        value = await to_thread.run_sync(function, abandon_on_cancel=True, limiter=limiter)
-    else:
-        value = function()
-    return await value if inspect.isawaitable(value) else value
 
 
 def render(value: Any) -> tuple[str, tuple[Image, ...]]:

@@ -26,6 +26,7 @@ from agentloop import (
     tool,
 )
 from agentloop.core.record import Record
+from agentloop.core.telling import replay
 from agentloop.testing import ScriptedModel
 from agentloop.testing import call as scripted_call
 
@@ -43,7 +44,7 @@ def sql(journal, statement):
 def replayed(journal, run_id):
     record = Record(run_id)
     return scenario.story(
-        e for entry in journal.record(run_id).entries for e in record.replay(entry)
+        e for entry in journal.record(run_id).entries for e in replay(record, entry)
     )
 
 

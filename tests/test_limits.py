@@ -394,3 +394,15 @@ def test_a_doubtful_continuation_is_not_believed(serve, second):
         Agent(model(server, provider="vllm"), budget=Budget(max_tokens=64)).run_sync("?").output
         == ANSWER
     )
+
+
+@pytest.mark.parametrize(
+    ("budget", "advice"),
+    [
+        (Budget(total_tokens=10, pool=Pool(9000)), r"Raise Budget\(total_tokens="),
+        (Budget(total_tokens=9000, pool=Pool(10)), "Raise the total_tokens of the Pool"),
+    ],
+)
+def test_an_exhausted_run_names_the_limit_that_ended_it(serve, budget, advice):
+    with pytest.raises(BudgetExhausted, match=advice):
+        Agent(model(serve([say(ANSWER)])), budget=budget).run_sync("?")

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-import importlib.machinery
-import importlib.util
-import inspect
-import sys
-import traceback
+from collections.abc import Callable, Iterator
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..agent import Agent
+from ..core.record import Record
 from ..errors import ConfigError
-from ..tools import BaseTool, ToolError
+from ..models import Model
+from ..result import Result
+from ..tools import ToolError
 from .common import MODEL_KEYS, Options, budget_from, journal_from, model_from
+from .display import Display
+from .tool_files import load_tools
+
+if TYPE_CHECKING:
+    from ..toolkits import Files
 
 _RECIPE_KEYS = (
     *MODEL_KEYS, "command", "folder", "tools", "instructions", "yes", "network",
@@ -42,55 +46,86 @@ def recipe_of(options: Options) -> dict[str, Any]:
     }
 
 
-def build(options: Options) -> tuple[Agent, Any]:
-    """The agent for `options["command"]`, and the toolkit that its command needs to see."""
-    command, model = options["command"], model_from(options)
-    toolkit: Any = None
-    tools: list[Any] = [
-        tool for file in options.get("tools", ()) for tool in load_tools(Path(file))
-    ]
-    instructions = options.get("instructions")
-    if command == "code":
-        from ..toolkits import Files, Shell
+class Built(NamedTuple):
+    agent: Agent
+    files: Files | None = None
+    """The folder that it works in, whose changes are shown as diffs."""
+    check_answer: Callable[[Result[Any], Display], str] | None = None
+    """Gives the answer to show, which is held back until then."""
 
-        folder, asks = Path(options["folder"]), not options.get("yes")
-        toolkit = Files(folder, requires_approval=asks)
-        tools += [
-            toolkit,
-            Shell(folder, network=bool(options.get("network")), requires_approval=asks),
-        ]
-        instructions = _CODER + _project_notes(toolkit)
-    elif command == "research":
-        from ..toolkits import Web
 
-        toolkit = Web(
-            only=options.get("only") or None,
-            allow_private=options.get("allow_private", ()),
-            searxng=options.get("searxng"),
-        )
-        reader = Agent(
-            model,
-            name="researcher",
-            instructions=_READER,
-            tools=[toolkit],
-            reasoning_effort=options.get("effort"),
-            budget=budget_from(options | {"steps": 15}),
-        )
-        tools.append(reader.as_tool("research", "Research one part of the question on the web."))
-        instructions = _LEAD.format(today=date.today())
-    agent = Agent(
+def build(options: Options) -> Built:
+    builders = {"run": _plain, "code": _coder, "research": _research_lead}
+    return builders[options["command"]](options, model_from(options))
+
+
+def _agent(options: Options, model: Model, instructions: str | None, tools: list[Any]) -> Agent:
+    return Agent(
         model,
-        name=command,
+        name=options["command"],
         instructions=instructions,
         tools=tools,
         reasoning_effort=options.get("effort"),
         budget=budget_from(options),
         journal=None if options.get("no_journal") else journal_from(options),
     )
-    return agent, toolkit
 
 
-def _project_notes(files: Any) -> str:
+def _plain(options: Options, model: Model) -> Built:
+    tools = [tool for file in options.get("tools", ()) for tool in load_tools(Path(file))]
+    return Built(_agent(options, model, options.get("instructions"), tools))
+
+
+def _coder(options: Options, model: Model) -> Built:
+    from ..toolkits import Files, Shell
+
+    folder, asks = Path(options["folder"]), not options.get("yes")
+    files = Files(folder, requires_approval=asks)
+    shell = Shell(folder, network=bool(options.get("network")), requires_approval=asks)
+    return Built(_agent(options, model, _CODER + _project_notes(files), [files, shell]), files)
+
+
+def _research_lead(options: Options, model: Model) -> Built:
+    from ..toolkits import Web, check_citations
+
+    web = Web(
+        only=options.get("only") or None,
+        allow_private=options.get("allow_private", ()),
+        searxng=options.get("searxng"),
+    )
+    reader = Agent(
+        model,
+        name="researcher",
+        instructions=_READER,
+        tools=[web],
+        reasoning_effort=options.get("effort"),
+        budget=budget_from(options | {"steps": 15}),
+    )
+    research = reader.as_tool("research", "Research one part of the question on the web.")
+    lead = _agent(options, model, _LEAD.format(today=date.today()), [research])
+
+    def check_report(result: Result[Any], display: Display) -> str:
+        earlier = _pages_read(lead.journal.record(result.run_id)) if lead.journal else ()
+        report, removed = check_citations(result.output, [*web.fetched, *earlier])
+        for url in removed:
+            display.terminal.line(f"Removed a citation that was never fetched: {url}", "yellow")
+        display.data(type="report", text=report, removed=removed)
+        return report
+
+    return Built(lead, check_answer=check_report)
+
+
+def _pages_read(record: Record) -> Iterator[str]:
+    """A resumed run read some of its pages in another process."""
+    from ..toolkits.web import source_of
+
+    for step in (step for state in record.states.values() for step in state.steps):
+        for call, told in zip(step.message.tool_calls, step.results, strict=False):
+            if call.name == "fetch_url" and not (told.is_error or call.arguments.get("offset")):
+                yield from (call.arguments["url"], source_of(told.content))
+
+
+def _project_notes(files: Files) -> str:
     for path in sorted(files.root.iterdir()):
         if path.name.lower() == "agents.md":
             try:
@@ -98,37 +133,3 @@ def _project_notes(files: Any) -> str:
             except ToolError as error:
                 raise ConfigError(f"Cannot read the project's notes: {error}") from None
     return ""
-
-
-def load_tools(file: Path) -> list[Any]:
-    """A file's `tools` list; or else its `@tool` functions; or else its public functions."""
-    if not file.is_file():
-        raise ConfigError(f"There is no tool file {file}. --tools takes a Python file.")
-    name = f"agentloop_tools_{len(sys.modules)}"
-    loader = importlib.machinery.SourceFileLoader(name, str(file))
-    spec = importlib.util.spec_from_loader(name, loader)
-    assert spec
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(file.resolve().parent))  # for its own imports
-    try:
-        loader.exec_module(module)
-    except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(file)]
-        where = f"{file}, line {frames[-1].lineno}" if frames else file
-        if file.read_bytes().startswith((b"\xff\xfe", b"\xfe\xff")):
-            raise ConfigError(f"{file} is saved as UTF-16. Save it as UTF-8.") from error
-        raise ConfigError(f"Cannot load {where}: {type(error).__name__}: {error}") from error
-    values = vars(module)
-    if isinstance(values.get("tools"), list | tuple):
-        return list(values["tools"])
-    found: list[Any] = [value for value in values.values() if isinstance(value, BaseTool)] or [
-        value
-        for key, value in values.items()
-        if callable(value)
-        and inspect.isfunction(inspect.unwrap(value))
-        and value.__module__ == name
-        and not key.startswith("_")
-    ]
-    if not found:
-        raise ConfigError(f"{file} has no tools. Define a function, or a list named `tools`.")
-    return list(dict.fromkeys(found))

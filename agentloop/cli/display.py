@@ -14,9 +14,9 @@ from .. import events
 from ..core.budget import Budget
 from ..messages import ToolCall, Usage
 from ..result import Result
-from ..text import printable
+from ..text import counted, printable
 from ..tools import ToolError
-from ..viewer.timeline import counted, describe_recovery, describe_usage
+from ..viewer.timeline import describe_recovery, describe_usage
 
 if TYPE_CHECKING:
     from ..toolkits import Files

@@ -26,15 +26,15 @@ class Session:
         if options.get("trace"):
             instrument()
         stdout = _take_stdout()
-        self.agent, self.toolkit = build(options)
-        self.options, command = options, options["command"]
+        self.options, self._built = options, build(options)
+        self.agent, files = self._built.agent, self._built.files
         self.display = Display(
             stdout,
             as_json=bool(options.get("as_json")),
-            files=self.toolkit if command == "code" else None,
-            live=command != "research",  # a report is shown only once its citations are checked
+            files=files,
+            live=not self._built.check_answer,
         )
-        self.display.budget = self.agent.budget if command == "code" else None
+        self.display.budget = self.agent.budget if files else None
         self.latest: Result[Any] | None = None
         """The run so far, also after an error or Ctrl-C."""
         self._always: set[str] = set()
@@ -72,44 +72,17 @@ class Session:
 
     def report(self, result: Result[Any]) -> None:
         if result.output is not None:
-            is_research = self.options["command"] == "research"
-            self.display.answer(self._checked_report(result) if is_research else result.output)
+            check = self._built.check_answer
+            self.display.answer(check(result, self.display) if check else result.output)
         self.display.usage_line(result)
         if result.status == "wrapped_up":
             why, how = "it was going in circles", ""
             if result.stop_reason != "loop":
                 why = f"its {result.stop_reason} limit was near"
                 flag = str(result.stop_reason).replace("_", "-")
-                how = f" To go on: agentloop resume {result.run_id} --{flag} MORE" * bool(
-                    self.agent.journal
-                )
+                if self.agent.journal:
+                    how = f" To go on: agentloop resume {result.run_id} --{flag} MORE"
             self.display.terminal.line(f"The answer is unfinished: {why}.{how}", "yellow")
-
-    def _checked_report(self, result: Result[Any]) -> str:
-        from ..toolkits import check_citations
-
-        report, removed = check_citations(result.output, self._fetched(result))
-        for url in removed:
-            self.display.terminal.line(
-                f"Removed a citation that was never fetched: {url}", "yellow"
-            )
-        self.display.data(type="report", text=report, removed=removed)
-        return report
-
-    def _fetched(self, result: Result[Any]) -> list[str]:
-        """The pages read in this process, and those read before the run was resumed."""
-        states = self.agent.journal.record(result.run_id).states if self.agent.journal else {}
-        steps = (step for state in states.values() for step in state.steps)
-        urls = list(self.toolkit.fetched)
-        for step in steps:
-            for call, told in zip(step.message.tool_calls, step.results, strict=False):
-                if (
-                    call.name == "fetch_url"
-                    and not told.is_error
-                    and not call.arguments.get("offset")
-                ):
-                    urls += [call.arguments["url"], told.content.split()[1]]
-        return urls
 
     def _watch(self, stream: RunStream[Any]) -> Result[Any]:
         async def watch() -> Result[Any]:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ..messages import Message
 from ..text import clip, leaves, with_strings
+from .counts import LARGEST_TEMPLATE, Count, was_dropped
 from .facts import Compacted, Requested
 
 _MASK = "[This result was removed to save room. Call the tool again if you need it.]"
 _SUMMARY_HEAD = "[My notes on earlier steps, which are no longer shown]\n"
 _SHORTEST_CLIP = 200
 _TEMPLATE_TOKENS = 48
-_LARGEST_TEMPLATE = 256
-_WORD = re.compile(r"\w{2,16}")
 
 
 @dataclass
@@ -27,69 +25,34 @@ class Context:
     sent: int = 0
     """How many of the messages an earlier step was sent."""
     largest_count: int = 0
-    _count: int = 0
-    _counted: Requested | None = None
-    _counted_messages: int = 0
-    _uncounted_weight: int = 0
-    _removed_weight: int = 0
-    _removed_reasoning: int = 0
-    _reshaped: bool = False
-    _density: float = 1.0
+    _last: Count | None = None
 
     def append(self, message: Message) -> None:
         self.messages.append(message)
         self.weight += message.weight
-        self._uncounted_weight += message.weight
+        if self._last:
+            self._last.added_weight += message.weight
 
     def estimate(self, extra_weight: int) -> int:
         """The tokens in a prompt of these messages and `extra_weight` more, on the high side."""
-        weight, counted = self.weight + extra_weight, self._counted
-        if not counted:
-            return weight + _TEMPLATE_TOKENS
-        # What takes the place of compacted text is new, and may be denser.
-        known = max(min(weight - self._uncounted_weight, counted.weight - self._removed_weight), 0)
-        tokens: float = self._count
-        if known < counted.weight or not counted.plain or self._reshaped:
-            # The template's own tokens stay, and what went may have been the cheaper text.
-            # Reasoning may have cost nothing at all, since many templates leave it out.
-            fixed = min(self._count, _LARGEST_TEMPLATE)
-            share = min(known * 1.15 / max(counted.weight - self._removed_reasoning, 1), 1)
-            tokens = fixed + min((self._count - fixed) * share, known * self._density) + 16
-        return int(tokens + (weight - known) * self._density)
+        weight = self.weight + extra_weight
+        return self._last.estimate(weight) if self._last else weight + _TEMPLATE_TOKENS
 
     def doubt(self) -> int:
         """How far off the estimate could be: the size of what the server has not yet counted."""
-        return min(self._uncounted_weight, self.weight) + (
-            32 if self._counted else _LARGEST_TEMPLATE
-        )
+        if self._last:
+            return min(self._last.added_weight, self.weight) + 32
+        return self.weight + LARGEST_TEMPLATE
 
-    def calibrate(self, request: Requested, count: int) -> None:
-        density = count / (request.weight + _LARGEST_TEMPLATE)
-        if self._counted and not self._reshaped and request.weight > self._counted.weight + 200:
-            density = max(density, (count - self._count) / (request.weight - self._counted.weight))
-        self._density = max(1.0, density * 1.1)
-        self._count, self._counted, self._counted_messages = count, request, len(self.messages)
-        self._uncounted_weight = self._removed_weight = self._removed_reasoning = 0
-        self._reshaped = False
+    def calibrate(self, request: Requested, tokens: int) -> None:
+        self._last = Count.of(request, tokens, len(self.messages), self._last)
 
     def forget_counts(self) -> None:
         """Another model counts in its own way, and is not sent the first one's reasoning."""
-        self._counted, self._density, self.largest_count = None, 1.0, 0
-        self._uncounted_weight = self.weight
+        self._last, self.largest_count = None, 0
 
-    def was_dropped(self, request: Requested, count: int) -> bool:
-        """Whether the server counted too few tokens to have read the whole prompt."""
-        if count < 256:
-            return False  # no window is this small, so the count is a placeholder
-        if count < request.weight * 0.4 and count < 0.7 * _words(self.messages):
-            return True
-        # A template may drop old reasoning at a new user turn, so only tool turns are compared.
-        if not (self._counted and self._counted.plain and request.plain) or self._reshaped:
-            return False
-        growth, added = count - self._count, self.messages[self._counted_messages :]
-        if count < 1000 or growth >= self._uncounted_weight / 10:
-            return False
-        return all(m.role != "user" for m in added) and _words(added) > max(100, 4 * growth)
+    def was_dropped(self, request: Requested, tokens: int) -> bool:
+        return was_dropped(request, tokens, self.messages, self._last)
 
     def compact(self, fact: Compacted) -> None:
         old, new = self.messages[: fact.before], self.messages[fact.before :]
@@ -106,10 +69,13 @@ class Context:
                 thought = None  # stored items would go back in place of the new text
             new[0] = replace(new[0], content=content, reasoning=thought)
         self.sent = max(0, self.sent - len(self.messages) + len(old) + len(new))
-        weight = sum(message.weight for message in old + new)
-        self._removed_weight += max(self.weight - weight, 0)
-        self._removed_reasoning += _reasoning_weight(self.messages) - _reasoning_weight(old + new)
-        self.messages, self.weight, self._reshaped = old + new, weight, True
+        kept = old + new
+        weight = sum(message.weight for message in kept)
+        if last := self._last:
+            last.removed_weight += max(self.weight - weight, 0)
+            last.removed_reasoning += _reasoning_weight(self.messages) - _reasoning_weight(kept)
+            last.reshaped = True
+        self.messages, self.weight = kept, weight
 
     def plan_mask(self, excess: float) -> Compacted | None:
         """Mask the oldest results and traces until `excess` weight is gone. The last step stays."""
@@ -177,8 +143,3 @@ def _clipped(message: Message, characters: int) -> Message:
 
 def _reasoning_weight(messages: list[Message]) -> int:
     return sum(message.reasoning.weight for message in messages if message.reasoning)
-
-
-def _words(messages: list[Message]) -> int:
-    """Fewer tokens than any tokenizer needs for these messages."""
-    return sum(len(_WORD.findall(message.content)) for message in messages)

@@ -6,9 +6,7 @@ from typing import Literal
 
 from ..exchange import Reply
 from ..messages import Cause, Usage
-from .printed import (
-    find_printed,
-)
+from .printed import find_printed
 from .remedies import (
     MOST_CLOSINGS,
     MOST_REASKS,

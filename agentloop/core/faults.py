@@ -4,14 +4,8 @@ from __future__ import annotations
 
 from ..exchange import Fault, Reply
 from ..messages import Remedy
-from .remedies import (
-    MOST_REASKS,
-    Verdict,
-    ask_again,
-    failed,
-    is_bare,
-    recover,
-)
+from ..text import counted
+from .remedies import MOST_REASKS, Verdict, ask_again, failed, is_bare, recover
 from .situation import Situation
 
 _MOST_ADAPTATIONS = 10
@@ -31,7 +25,8 @@ def after_fault(now: Situation, fault: Fault) -> Verdict:
         if wait > min(_LONGEST_RETRY_AFTER, now.seconds):
             return failed(now, f"{fault.message} It asks for a wait of {wait:,.0f} seconds.")
         if turn.failures >= now.traits.retries:
-            return failed(now, f"{fault.message} Gave up after {turn.failures + 1} attempts.")
+            attempts = counted(turn.failures + 1, "attempt")
+            return failed(now, f"{fault.message} Gave up after {attempts}.")
         is_own = now.state.request and now.state.request.summary_before is None
         if (
             now.traits.continues

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from ..messages import Cause, Recovery, Remedy, ToolCall, Usage
+from ..text import counted
 from . import facts
+from .ledger import Amount
 from .situation import Situation
 from .spec import KEYWORD_CHOICES
 
@@ -33,13 +35,19 @@ def recover(
 def exhausted(now: Situation, limit: str, what: str = "") -> facts.Ended:
     usage, state = now.state.usage, now.state
     what = what or f"The run's {limit} limit left no room for an answer"
+    setting = f"Budget({limit}=...)"
+    own = Amount.limit(state.budget.total_tokens, state.budget.cost).minus(Amount.of(usage))
+    withheld = own.minus(now.room.share)
+    if {"total_tokens": withheld.tokens, "cost": withheld.cost}.get(limit, 0) > 1e-9:
+        setting = f"the {limit} of the Pool or parent agent that it draws on,"
     return facts.Ended(
         "failed",
         "budget",
-        f"{what}. In {len(state.steps)} steps and {len(state.recoveries)} recoveries it used "
-        f"{usage.input_tokens:,} input tokens, {usage.reasoning_tokens:,} of reasoning and "
+        f"{what}. In {counted(len(state.steps), 'step')} and "
+        f"{counted(len(state.recoveries), 'recovery')} it used {usage.input_tokens:,} input "
+        f"tokens, {usage.reasoning_tokens:,} of reasoning and "
         f"{usage.output_tokens - usage.reasoning_tokens:,} of other output. "
-        f"Raise Budget({limit}=...) or ask for less.",
+        f"Raise {setting} or ask for less.",
     )
 
 

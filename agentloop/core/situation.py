@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 from ..exchange import ToolSchema, Traits
 from ..messages import Cause
+from ..text import weigh
 from .budget import DEFAULT_CEILING
 from .ledger import Amount, Room
 from .spec import FINAL_RESULT, AgentSpec
 from .state import State
 
+NOTE_TOKENS = 96
 _LONGEST_WRAP_UP_SECONDS = 120
 
 
@@ -88,6 +90,13 @@ class Situation:
     @property
     def can_only_answer(self) -> bool:
         return all(schema.name == FINAL_RESULT for schema in self.offered)
+
+    def carried_weight(self, trace: str) -> int:
+        """What this trace and the answer so far add to the next prompt."""
+        turn = self.state.turn
+        if turn.hurried:
+            return weigh(trace + turn.text) + NOTE_TOKENS
+        return weigh(trace + turn.text) + 16 if self.traits.continues and trace + turn.text else 0
 
     def amount(self, input_tokens: float, output_tokens: float) -> Amount:
         price = self.traits.price

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from ..exchange import Prefill, Request, ToolSchema
 from ..messages import Message
 from ..text import clip, weigh
 from . import facts
 from .commands import Ask, AwaitRoom, BackOff, Command
+from .compaction import fit_context
 from .ledger import NOTHING, Amount
 from .remedies import NO_SUMMARY, exhausted, recover
-from .situation import Situation
+from .situation import NOTE_TOKENS, Situation
 from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
 _WARN_AFTER_STALE_STEPS = 4
 _STOP_AFTER_STALE_STEPS = 8
 _EARLY_STEPS = 3
-_NOTE_TOKENS = 96
 _SHORTEST_ANSWER = 16
 _CLOSING_THINKING = 1024  # some models cannot stop thinking altogether
 _END_OF_THOUGHT = "\n\nI have thought enough. I will go on now with what I have."
@@ -29,10 +30,15 @@ _WRAP_UP = (
 _CIRCLING = (
     "You keep making the same calls and getting the same results. Try another way, or answer."
 )
-_SUMMARISE = (
-    "Write short notes on your work so far, for your own later use: what you did, what you found "
-    "(with exact names and numbers) and what is left. Write only the notes."
-)
+
+
+class _Framing(NamedTuple):
+    """What a request holds besides the conversation."""
+
+    tools: tuple[ToolSchema, ...]
+    tool_choice: str
+    notes: str
+    weight: int
 
 
 def plan_request(now: Situation) -> Command:
@@ -46,27 +52,33 @@ def plan_request(now: Situation) -> Command:
     if not state.stop_reason and (turning_point := _check_progress(now)):
         return turning_point
 
-    tools, tool_choice = _tools(now)
-    notes = " ".join(filter(None, (turn.note, state.stop_reason and _WRAP_UP)))
-    fixed = sum(m.weight for m in now.spec.system) + sum(tool.weight for tool in tools)
-    fixed += weigh(notes) + 16 if notes else 0
-    if compaction := _fit_context(now, fixed):
+    framing = _framing(now)
+    if compaction := fit_context(now, framing.weight):
         return compaction
-    if state.stop_reason:
-        return _plan_last_step(now, tools, tool_choice, notes, fixed)
+    return _plan_last_step(now, framing) if state.stop_reason else _plan_step(now, framing)
 
+
+def _framing(now: Situation) -> _Framing:
+    tools, tool_choice = _tools(now)
+    notes = " ".join(filter(None, (now.state.turn.note, now.state.stop_reason and _WRAP_UP)))
+    weight = sum(m.weight for m in now.spec.system) + sum(tool.weight for tool in tools)
+    return _Framing(tools, tool_choice, notes, weight + (weigh(notes) + 16 if notes else 0))
+
+
+def _plan_step(now: Situation, framing: _Framing) -> Command:
+    state, turn, fixed = now.state, now.state.turn, framing.weight
     trace = turn.trace
     if turn.hurried:
         spare = (now.window - state.context.estimate(fixed)) / 2
         trace = _shortened(trace, spare)
-    carried = _carried_weight(now, trace)
+    carried = now.carried_weight(trace)
     prompt = state.context.estimate(fixed + carried)
     if carried and not turn.hurried and prompt + min(now.wanted_tokens, 256) > now.window:
         return recover(now, "context_full", "close_thought", "No room is left to go on.", "trace")
 
     limit, reserve = _output_room(now, prompt), NOTHING
     if min(now.room.share) < math.inf:
-        answer, last_prompt = now.answer_reserve(), prompt - carried + _NOTE_TOKENS
+        answer, last_prompt = now.answer_reserve(), prompt - carried + NOTE_TOKENS
         least, reserve = min(limit, answer, 1024), now.amount(last_prompt, answer)
         spare = _spare_output(now, prompt, last_prompt, least)
         if spare >= least:
@@ -77,7 +89,7 @@ def plan_request(now: Situation) -> Command:
             return AwaitRoom()
         else:
             return recover(now, now.scarcest(prompt), "wrap_up", keep="trace")
-    return _ask(now, tools, tool_choice, notes, trace, fixed + carried, int(limit), reserve)
+    return _ask(now, framing, trace, int(limit), reserve)
 
 
 def _spare_output(now: Situation, prompt: int, last_prompt: int, least: float) -> float:
@@ -120,63 +132,12 @@ def _tools(now: Situation) -> tuple[tuple[ToolSchema, ...], str]:
     return tools, choice
 
 
-def _fit_context(now: Situation, fixed: int) -> Command | None:
-    """Compact once the prompt leaves too little room, and then by a lot, so the cache lasts."""
-    state, window, context = now.state, now.window, now.state.context
-    if window == math.inf:
-        return None
-    carried = 0 if state.turn.hurried else _carried_weight(now, state.turn.trace)
-    prompt = context.estimate(fixed + carried)
-    ran_out = any(
-        (recovery.cause, recovery.remedy) == ("context_full", "compact")
-        and recovery.usage.output_tokens
-        for recovery in state.recoveries[state.reported_recoveries :]
-    )
-    most = window / 3 if ran_out else window - min(window / 4, now.wanted_tokens)
-    if prompt <= most:
-        return None
-    weight_per_token = (context.weight + fixed + carried) / prompt
-    if mask := context.plan_mask((prompt - min(most, window / 2)) * weight_per_token):
-        return mask
-    worthwhile = max(window / 5 * weight_per_token, 200)
-    if before := context.plan_summary(window * 0.6 * weight_per_token, worthwhile):
-        return _plan_summary(now, before)
-    # The newest results are cut only as far as they must be.
-    return None if prompt <= window * 0.75 else context.plan_clip(prompt - window * 0.75)
-
-
-def _plan_summary(now: Situation, before: int) -> Command:
-    state = now.state
-    messages = [*now.spec.system, *state.context.messages[:before], Message("user", _SUMMARISE)]
-    weight = sum(message.weight for message in messages)
-    prompt = state.context.estimate(weight - state.context.weight)
-    limit = int(min(now.window / 12, now.window - prompt, 2048, now.ceiling))
-    affordable = now.affordable(now.room.share, 3 * prompt) >= limit + now.answer_reserve()
-    if state.stop_reason or limit < 64 or not affordable:
-        return facts.Compacted("summary", before, NO_SUMMARY)
-    request = Request(
-        messages=messages,
-        max_tokens=limit,
-        hurried=True,
-        seconds=now.working_seconds if now.seconds < math.inf else None,
-        prompt_tokens=prompt,
-        model=state.model,
-        is_summary=True,
-        recoveries=state.recoveries[state.reported_recoveries :],
-        seen_messages=len(messages) - 1,
-    )
-    fact = facts.Requested(limit, prompt, weight, now.traits.name, summary_before=before)
-    return Ask(request, fact, now.amount(prompt, limit), now.amount(prompt, now.answer_reserve()))
-
-
-def _plan_last_step(
-    now: Situation, tools: tuple[ToolSchema, ...], tool_choice: str, notes: str, fixed: int
-) -> Command:
+def _plan_last_step(now: Situation, framing: _Framing) -> Command:
     """Spend what is left on an answer, giving up as much of the conversation as that takes."""
-    state, context = now.state, now.state.context
+    state, context, fixed = now.state, now.state.context, framing.weight
     prompt, answer = context.estimate(fixed), min(now.answer_reserve(), now.wanted_tokens)
     # A run may go past its fair share to finish, if no other has a claim on the rest.
-    room = now.room.share.at_least(now.amount(prompt + _NOTE_TOKENS, answer)).at_most(now.room.free)
+    room = now.room.share.at_least(now.amount(prompt + NOTE_TOKENS, answer)).at_most(now.room.free)
     spare = now.affordable(room, prompt)
     if spare < answer and now.room.crowded:
         return AwaitRoom()
@@ -185,15 +146,14 @@ def _plan_last_step(
             return compaction
         if before := context.plan_summary(math.inf, 200):
             return facts.Compacted("summary", before, NO_SUMMARY)
-    trace = _shortened(state.turn.trace, min(spare - _NOTE_TOKENS, now.window - prompt) / 2)
-    weight = fixed + _carried_weight(now, trace)
-    prompt = context.estimate(weight)
+    trace = _shortened(state.turn.trace, min(spare - NOTE_TOKENS, now.window - prompt) / 2)
+    prompt = context.estimate(fixed + now.carried_weight(trace))
     spare = now.affordable(room, prompt)
     if spare < min(_SHORTEST_ANSWER, now.wanted_tokens):
         return exhausted(now, now.scarcest(prompt))
     # No reserve stands behind this request to make up for a low estimate.
     limit = min(_output_room(now, prompt), spare - min(spare / 2, context.doubt()))
-    return _ask(now, tools, tool_choice, notes, trace, weight, max(int(limit), 1), NOTHING)
+    return _ask(now, framing, trace, max(int(limit), 1), NOTHING)
 
 
 def _output_room(now: Situation, prompt: int) -> float:
@@ -209,23 +169,9 @@ def _shortened(trace: str, tokens: float) -> str:
     )
 
 
-def _carried_weight(now: Situation, trace: str) -> int:
-    turn = now.state.turn
-    if turn.hurried:
-        return weigh(trace + turn.text) + _NOTE_TOKENS
-    return weigh(trace + turn.text) + 16 if now.traits.continues and trace + turn.text else 0
-
-
-def _ask(
-    now: Situation,
-    tools: tuple[ToolSchema, ...],
-    tool_choice: str,
-    notes: str,
-    trace: str,
-    extra_weight: int,
-    limit: int,
-    reserve: Amount,
-) -> Ask:
+def _ask(now: Situation, framing: _Framing, trace: str, limit: int, reserve: Amount) -> Ask:
+    tools, tool_choice, notes, fixed = framing
+    extra_weight = fixed + now.carried_weight(trace)
     state, turn, context = now.state, now.state.turn, now.state.context
     messages, prefill = [*now.spec.system, *context.messages], None
     gave_up_on_prefill = turn.times(remedy="close_thought") > 1 and not turn.text
@@ -257,7 +203,7 @@ def _ask(
         seconds_to_answer=now.working_seconds if timed and can_hurry else None,
         prompt_tokens=prompt,
         model=state.model,
-        recoveries=state.recoveries[state.reported_recoveries :],
+        recoveries=state.new_recoveries,
         seen_messages=context.sent and context.sent + len(now.spec.system),
     )
     plain = not (notes or prefill) and tools == now.spec.schemas

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+from typing_extensions import TypedDict
 
 from ..exchange import ToolSchema, Traits
 from ..messages import Message
@@ -21,6 +24,14 @@ class ToolSpec:
     idempotent: bool = False
     sequential: bool = False
     is_agent: bool = False
+
+
+class Overrides(TypedDict, total=False):
+    """The settings that one run starts with, in place of its agent's."""
+
+    budget: dict[str, Any]
+    tool_choice: str
+    effort: str | None
 
 
 @dataclass(frozen=True)
@@ -40,9 +51,20 @@ class AgentSpec:
     unpriced: tuple[str, ...] = ()
     """The models with no known price that it or its sub-agents may use."""
 
-    def start(self, messages: tuple[Message, ...], labels: dict[str, Any], trace: str) -> Started:
-        settings = (self.budget, self.tool_choice, self.effort, labels, trace)
-        return Started(self.name, self.models[0].name, self.instructions, messages, *settings)
+    def start(
+        self, messages: Sequence[Message], overrides: Overrides, labels: dict[str, Any], trace: str
+    ) -> Started:
+        return Started(
+            agent=self.name,
+            model=self.models[0].name,
+            instructions=self.instructions,
+            messages=tuple(messages),
+            budget=overrides.get("budget", self.budget),
+            tool_choice=overrides.get("tool_choice", self.tool_choice),
+            effort=overrides.get("effort", self.effort),
+            labels=labels,
+            traceparent=trace,
+        )
 
     @cached_property
     def system(self) -> tuple[Message, ...]:

@@ -73,7 +73,7 @@ class State:
         self.steps: list[Step] = []
         self.traces: list[str] = []
         self.recoveries: list[Recovery] = []
-        self.reported_recoveries = 0
+        self._older_recoveries = 0
         self.usage = Usage()  # sub-agents included
         self.elapsed, self.clock = 0.0, at
         self.turn, self.calls = Turn(), Calls()
@@ -102,7 +102,7 @@ class State:
         match fact:
             case facts.Requested():
                 self.request, self.in_flight, self.turn.back_off = fact, True, None
-                self.reported_recoveries = len(self.recoveries)
+                self._older_recoveries = len(self.recoveries)
             case facts.Replied():
                 self._hear(fact)
             case facts.Accepted():
@@ -156,6 +156,11 @@ class State:
     def output(self) -> Any:
         """The answer as JSON data, after any validation."""
         return json.loads(self._output) if self._output and self.answer_checked else self.answer
+
+    @property
+    def new_recoveries(self) -> list[Recovery]:
+        """Those since the last request."""
+        return self.recoveries[self._older_recoveries :]
 
     @property
     def overshoot(self) -> dict[str, float]:
@@ -246,7 +251,7 @@ class State:
         done = {"mask": "masked old results", "summary": "replaced old steps with notes"}
         detail = done.get(fact.how, "shortened long results")
         recovery = Recovery(self.stop_reason or "context_full", "compact", detail)
-        if recovery not in self.recoveries[self.reported_recoveries :]:
+        if recovery not in self.new_recoveries:
             self.recoveries.append(recovery)
 
     def _accept(self, fact: facts.Accepted) -> None:

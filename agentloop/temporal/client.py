@@ -21,10 +21,13 @@ from temporalio.service import RPCError, RPCStatusCode
 from ..agent import Agent
 from ..core.budget import Budget
 from ..core.record import Record
+from ..core.resuming import resumption
+from ..core.spec import Overrides
+from ..core.telling import replay
 from ..errors import AgentError, ConfigError
 from ..events import Event
 from ..history import Prompt
-from ..options import ResumeOptions, RunOptions, decisions, is_chooser, opening
+from ..options import ResumeOptions, RunOptions, decisions, opening
 from ..result import OutputT, Result, result_of, returned_or_raised
 from ..telemetry.spans import current_traceparent
 from .payloads import LARGEST_PAYLOAD, WORKFLOW, Page, Resumption, Start, pack, unpack
@@ -73,8 +76,8 @@ class TemporalAgent(Generic[OutputT]):
         """Start a run, and return its id at once."""
         run_id, messages, budget, choice, effort, labels = opening(self._agent, prompt, options)
         self._refuse_what_cannot_travel(options.get("deps"), budget)
-        settings: dict[str, Any] = {"budget": budget.settings, "effort": effort}
-        if not is_chooser(choice):
+        settings = Overrides(budget=budget.settings, effort=effort)
+        if isinstance(choice, str):
             settings["tool_choice"] = choice
         elif choice is not self._agent.tool_choice:
             raise ConfigError("On Temporal, a tool_choice function must be the Agent's own.")
@@ -107,7 +110,7 @@ class TemporalAgent(Generic[OutputT]):
         budget = record.root.budget.overridden_by(options.get("budget"))
         self._refuse_what_cannot_travel(options.get("deps"), budget)
         name, (approve, deny) = self._agent.name, decisions(options)
-        if not record.resumption(name, approve, deny, budget, 0):
+        if not resumption(record, name, approve, deny, budget, 0):
             return returned_or_raised(record, self._agent.output.restore, budget.on_limit)
         with _plain_errors(run_id):
             if (await handle.describe()).status not in _GOING_ON:
@@ -136,7 +139,7 @@ class TemporalAgent(Generic[OutputT]):
         while True:
             page = await self._page(record)
             for entry in page.entries():
-                for event in record.replay(entry):
+                for event in replay(record, entry):
                     yield event
             if page.stopped:
                 return

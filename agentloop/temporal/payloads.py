@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from ..codec import dump_fact, load_fact
 from ..core.facts import Entry
+from ..core.spec import Overrides
 from ..effects import Runtime
 from ..messages import Message, ToolCall
 
@@ -37,7 +38,7 @@ class Start:
     resumable_seconds: float
     traceparent: str = ""
     messages: list[Message] = field(default_factory=list)
-    settings: dict[str, Any] = field(default_factory=dict)
+    settings: Overrides = field(default_factory=Overrides)
     labels: dict[str, Any] = field(default_factory=dict)
     earlier: str | None = None
     """The execution of this workflow that holds the run so far."""

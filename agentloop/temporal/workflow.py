@@ -10,6 +10,7 @@ from temporalio.exceptions import ApplicationError
 from ..core.budget import Budget
 from ..core.facts import Entry
 from ..core.record import Record
+from ..core.resuming import resumption
 from ..driver import Driver
 from ..effects import Run
 from ..errors import AgentError, ConfigError
@@ -62,7 +63,7 @@ class AgentWorkflow:
             target = Target(start.agent, [], False, start.traceparent)
             runtime = WorkflowRuntime(target, start.heartbeat_seconds)
             try:
-                await Driver(run, runtime, None).drive(start.messages, **start.settings)
+                await Driver(run, runtime, None).drive(start.messages, start.settings)
             except AgentError:
                 if not record.states:  # otherwise the driver has recorded it
                     raise
@@ -84,9 +85,9 @@ class AgentWorkflow:
         grown = info.get_current_history_size() - self._loaded_bytes
         return grown > _HISTORY_BYTES or info.get_current_history_length() > _HISTORY_EVENTS
 
-    def _entries_for(self, resumption: Resumption) -> list[Entry]:
-        decided, budget = (resumption.approve, resumption.deny), Budget(**resumption.budget)
-        return self._record.resumption(resumption.agent, *decided, budget, workflow.time())
+    def _entries_for(self, asked: Resumption) -> list[Entry]:
+        budget, now = Budget(**asked.budget), workflow.time()
+        return resumption(self._record, asked.agent, asked.approve, asked.deny, budget, now)
 
     @workflow.query
     def page(self, start: int) -> bytes:

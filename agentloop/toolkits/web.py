@@ -23,6 +23,7 @@ _PAGE_CHARACTERS = 20_000
 _CACHED_PAGES = 16
 _REMEMBERED_URLS = 10_000
 _RESULTS = 8
+_SOURCE = "Source: "
 
 
 class Web:
@@ -80,11 +81,10 @@ class Web:
             try:
                 async with asyncio.timeout(self._timeout):
                     final_url, kind, charset, body = await self._gate.get(url)
-                    text = (
-                        f"Source: {final_url}\n\n{await _text_of(kind, charset, final_url, body)}"
-                    )
+                    text = await _text_of(kind, charset, final_url, body)
             except TimeoutError:
                 raise ToolError(f"{url} took more than {self._timeout:g} seconds.") from None
+            text = f"{_SOURCE}{final_url}\n\n{text}"
             _remember(self._pages, url, text, _CACHED_PAGES)
             for address in (url, final_url):
                 _remember(self.fetched, address, None, _REMEMBERED_URLS)
@@ -116,6 +116,11 @@ class Web:
             return [(r.get("title") or "", r["url"], r.get("content") or "") for r in results]
         except (ValueError, KeyError, TypeError, AttributeError):
             raise ToolError("SearXNG sent no JSON results. Enable its json format.") from None
+
+
+def source_of(page: str) -> str:
+    """Where the start of a page, as `fetch_url` returned it, came from after redirects."""
+    return page.partition("\n")[0].removeprefix(_SOURCE)
 
 
 async def _ask_ddgs(query: str) -> list[tuple[str, str, str]]:

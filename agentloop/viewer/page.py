@@ -12,13 +12,12 @@ from importlib.resources import files
 
 from ..core.record import Record
 from ..messages import Recovery
-from ..text import printable
+from ..text import counted, printable
 from .timeline import (
     Attempt,
     Call,
     Step,
     Timeline,
-    counted,
     describe_recovery,
     describe_usage,
     timeline,

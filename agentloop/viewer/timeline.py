@@ -53,7 +53,7 @@ class Timeline:
     @property
     def last_recoveries(self) -> list[Recovery]:
         """Those that no request followed."""
-        return self.state.recoveries[self.state.reported_recoveries :]
+        return self.state.new_recoveries
 
 
 def timeline(source: Record) -> Timeline:
@@ -102,8 +102,9 @@ def describe_recovery(cause: str, remedy: str, usage: Usage, wasted_tokens: int)
     words = f"{cause} → {remedy}".replace("_", " ")
     if not usage.total_tokens:
         return words
+    spent = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
     cost = f", ${usage.cost:.4f}" if usage.cost else ""
-    return f"{words} ({usage.total_tokens:,} tokens{cost}; {wasted_tokens:,} wasted)"
+    return f"{words} ({spent}{cost}; {usage.total_tokens - wasted_tokens:,} kept)"
 
 
 def describe_usage(usage: Usage) -> str:
@@ -111,8 +112,3 @@ def describe_usage(usage: Usage) -> str:
     words = f"{roughly}{usage.input_tokens:,} tokens in, {roughly}{usage.output_tokens:,} out"
     words += f" ({split}{usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
     return words + (f" · ${usage.cost:.4f}" if usage.cost else "")
-
-
-def counted(number: int, noun: str) -> str:
-    plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
-    return f"{number:,} {noun if number == 1 else plural}"
