@@ -217,7 +217,7 @@ class LocalRuntime:
 async def _text_from(hook: Callable[..., Any], *args: Any) -> str | None:
     text = await call_on_loop(hook, *args)
     if not isinstance(text, str | None):
-        raise ConfigError(f"{hook.__name__} must return text or None, not {text!r:.40}.")
+        raise ConfigError(f"A tool hook must return text or None, not {text!r:.40}.")
     return text
 
 

@@ -97,8 +97,8 @@ def test_runs_queue_for_sockets_and_the_wait_is_not_blamed_on_the_server(serve):
     server = serve(lambda _: time.sleep(0.25) or say(ANSWER))
     server.max_requests = 1000
     body = """
-    both = [agent(provider=kind, first_output_timeout=3) for kind in (None, "llama.cpp")]
-    results = await asyncio.gather(*(each.run("?") for each in both * 160))
+    both = [agent(first_output_timeout=3), agent(first_output_timeout=3)]
+    results = await asyncio.gather(*(each.run("?") for each in both * 220))
     print({result.output for result in results})"""
     done = with_64_files(server, body)
     assert (done.stdout.strip(), done.stderr) == (str({ANSWER}), "")

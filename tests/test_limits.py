@@ -406,3 +406,18 @@ def test_a_doubtful_continuation_is_not_believed(serve, second):
 def test_an_exhausted_run_names_the_limit_that_ended_it(serve, budget, advice):
     with pytest.raises(BudgetExhausted, match=advice):
         Agent(model(serve([say(ANSWER)])), budget=budget).run_sync("?")
+
+
+def test_masking_reasoning_makes_room_for_the_newest_result_and_the_next_reply(serve):
+    def think_and_read(body):
+        if (step := len(results(body))) == 5:
+            return say(ANSWER)
+        return use(call("read", {"page": step}), reasoning=prose(2000, step))
+
+    def read(page: int) -> str:
+        return prose(500, page)
+
+    server = serve(think_and_read)
+    Agent(model(server, context_window=8192), tools=[read]).run_sync("Go")
+    assert [results(body)[-1] for body in server.requests[1:]] == [read(n) for n in range(5)]
+    assert min(body["max_tokens"] for body in server.requests) >= 2048

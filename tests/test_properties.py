@@ -172,6 +172,9 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
                 "```xml\n<think>a</think>\n```",
                 "Example:\n\n    <think>a</think>",
                 "See: ```text\n<think>a</think>\n```",
+                "模板如下：```\n<think>a</think>\n```",
+                "**Template:** ```\n<think>a</think>\n```",
+                "Template: ~~~xml\n<think>a</think>\n~~~",
                 r'{"a":"x\\","b":"<think>k</think>"}',
                 '```py\nfence = "```"\n<think>a</think>\n```',
             )
@@ -267,6 +270,13 @@ def test_no_unfetched_link_survives(report):
         ("```text\nEnd it with ```\n{}\n```", True),
         ("````md\n```\n{}\n```\n````", True),
         ('```\nmark = "```"\n{}\n```', True),
+        ("1. ```\n   {}\n   ```\n2. Next.", True),
+        ("> ```xml\n> {}\n> ```", True),
+        ("```py\n# strips ```json``` fences\n{}\n```", True),
+        ("```py\n# parse ```json ...``` blocks\n```\n{}", False),
+        ("> ```py\n> x=1\n> ```\n{}", False),
+        ("```py\nprint(1) ```\n{}", False),
+        ("(```py\nprint(1)```)\n{}", False),
         ("Write ``a ` {}`` there.", True),
         ("```\nx\n```\n{}", False),
         ("```\nx```\n{}", False),
@@ -289,17 +299,20 @@ def test_tags_calls_and_links_agree_on_what_is_code(page, is_code):
 
 
 @pytest.mark.parametrize(
-    "lead", ["```text\nEnd it with ```\n", "```\nx = 1 ```\n", "It is ```js\n"]
+    "lead", ["```text\nEnd it with ```\n", "```\nreturn x ```\n", "````\nx\n```\n", "It is ```js\n"]
 )
 def test_a_call_that_may_stand_in_code_is_not_run_and_is_asked_about(lead):
     doubtful, ran = lead + '<tool_call>{"name": "f", "arguments": {}}</tool_call>', []
-    agent = Agent(ScriptedModel(doubtful, "Done."), tools=[tool(lambda: ran.append(1), name="f")])
+    agent = Agent(
+        ScriptedModel(doubtful, doubtful, "Done."), tools=[tool(lambda: ran.append(1), name="f")]
+    )
     assert (agent.run_sync("?").output, ran) == ("Done.", [])
 
 
 @pytest.mark.parametrize(
     "report",
     [
+        '[x](http://bad.test "a `b c") d`',
         "Wow ~~~ see http://bad.test ~~~",
         "As ```py\nhttp://bad.test here\n```",
         "`http://bad.test`",

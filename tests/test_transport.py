@@ -79,7 +79,7 @@ def test_a_proxy_carries_all_but_loopback(serve, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "cause"), [("http", "proxy answered 501"), ("socks5", "only HTTP proxies")]
+    ("scheme", "cause"), [("http", "answered 501: the proxy"), ("socks5", "only HTTP proxies")]
 )
 def test_a_proxy_that_cannot_be_used_is_named_without_its_password(serve, scheme, cause):
     address = f"{scheme}://me:hunter22@127.0.0.1:{serve([]).server_port}"

@@ -21,7 +21,7 @@ def fit_context(now: Situation, fixed: int) -> Command | None:
     if window == math.inf:
         return None
     carried = 0 if state.turn.hurried else now.carried_weight(state.turn.trace)
-    prompt = context.estimate(fixed + carried)
+    prompt = window - now.window_left(fixed + carried)
     ran_out = any(
         (recovery.cause, recovery.remedy) == ("context_full", "compact")
         and recovery.usage.output_tokens

@@ -33,10 +33,14 @@ class Context:
         if self._last:
             self._last.added_weight += message.weight
 
-    def estimate(self, extra_weight: int) -> int:
-        """The tokens in a prompt of these messages and `extra_weight` more, on the high side."""
+    def estimate(self, extra_weight: int, *, hopeful: bool = False) -> int:
+        """The tokens in a prompt of these messages and `extra_weight` more, on the high side.
+
+        Taking reasoning out may save nothing, since many templates drop it. `hopeful` assumes that
+        it does save.
+        """
         weight = self.weight + extra_weight
-        return self._last.estimate(weight) if self._last else weight + _TEMPLATE_TOKENS
+        return self._last.estimate(weight, hopeful) if self._last else weight + _TEMPLATE_TOKENS
 
     def doubt(self) -> int:
         """How far off the estimate could be: the size of what the server has not yet counted."""

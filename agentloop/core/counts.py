@@ -36,15 +36,15 @@ class Count:
             density = max(density, (tokens - last.tokens) / (request.weight - last.request.weight))
         return cls(request, tokens, messages, max(1.0, density * _DENSITY_MARGIN))
 
-    def estimate(self, weight: int) -> int:
+    def estimate(self, weight: int, hopeful: bool) -> int:
         counted = self.request.weight
         # What takes the place of compacted text is new, and may be denser.
         known = max(min(weight - self.added_weight, counted - self.removed_weight), 0)
         tokens: float = self.tokens
         if known < counted or not self.request.plain or self.reshaped:
-            # The template's tokens stay. Reasoning may have cost none, as many templates drop it.
-            fixed = min(self.tokens, LARGEST_TEMPLATE)
-            share = min(known * _REMAINDER_MARGIN / max(counted - self.removed_reasoning, 1), 1)
+            fixed = min(self.tokens, LARGEST_TEMPLATE)  # the template's own tokens stay
+            paid_for = counted if hopeful else counted - self.removed_reasoning
+            share = min(known * _REMAINDER_MARGIN / max(paid_for, 1), 1)
             tokens = fixed + min((self.tokens - fixed) * share, known * self.density) + 16
         return int(tokens + (weight - known) * self.density)
 

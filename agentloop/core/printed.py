@@ -72,8 +72,12 @@ def find_printed(text: str, names: Collection[str]) -> Printed | None:
         calls = _json_calls(text)
         if calls and all(call.name in names for call in calls):
             return Printed("", calls)
-    if not (_OPENER.search(text) and (opener := _OPENER.search(_prose(text)))):
+    if not _OPENER.search(text):
         return None
+    if not (opener := _OPENER.search(_prose(text))):
+        # A reply that ends in a call, in a fence that is never closed, neither runs nor stands.
+        doubtful = _OPENER.search(_prose(text, or_doubtful=True))
+        return Printed("", ()) if doubtful and _marked_calls(text[doubtful.start() :]) else None
     before, calls = text[: opener.start()], _marked_calls(text[opener.start() :])
     lead = before.rpartition("\n")[2].strip()
     if not lead or (calls and lead.endswith((".", "!", "。"))):

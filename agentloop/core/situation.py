@@ -91,6 +91,10 @@ class Situation:
     def can_only_answer(self) -> bool:
         return all(schema.name == FINAL_RESULT for schema in self.offered)
 
+    def window_left(self, extra_weight: int) -> float:
+        """The context that the prompt leaves. Unlike overspending, overflow can be mended."""
+        return self.window - self.state.context.estimate(extra_weight, hopeful=True)
+
     def carried_weight(self, trace: str) -> int:
         """What this trace and the answer so far add to the next prompt."""
         turn = self.state.turn

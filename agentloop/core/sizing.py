@@ -69,14 +69,13 @@ def _plan_step(now: Situation, framing: _Framing) -> Command:
     state, turn, fixed = now.state, now.state.turn, framing.weight
     trace = turn.trace
     if turn.hurried:
-        spare = (now.window - state.context.estimate(fixed)) / 2
-        trace = _shortened(trace, spare)
+        trace = _shortened(trace, now.window_left(fixed) / 2)
     carried = now.carried_weight(trace)
-    prompt = state.context.estimate(fixed + carried)
-    if carried and not turn.hurried and prompt + min(now.wanted_tokens, 256) > now.window:
+    prompt, window_left = state.context.estimate(fixed + carried), now.window_left(fixed + carried)
+    if carried and not turn.hurried and window_left < min(now.wanted_tokens, 256):
         return recover(now, "context_full", "close_thought", "No room is left to go on.", "trace")
 
-    limit, reserve = _output_room(now, prompt), NOTHING
+    limit, reserve = _output_room(now, window_left), NOTHING
     if min(now.room.share) < math.inf:
         answer, last_prompt = now.answer_reserve(), prompt - carried + NOTE_TOKENS
         least, reserve = min(limit, answer, 1024), now.amount(last_prompt, answer)
@@ -146,19 +145,21 @@ def _plan_last_step(now: Situation, framing: _Framing) -> Command:
             return compaction
         if before := context.plan_summary(math.inf, 200):
             return facts.Compacted("summary", before, NO_SUMMARY)
-    trace = _shortened(state.turn.trace, min(spare - NOTE_TOKENS, now.window - prompt) / 2)
-    prompt = context.estimate(fixed + now.carried_weight(trace))
+    trace = _shortened(state.turn.trace, min(spare - NOTE_TOKENS, now.window_left(fixed)) / 2)
+    weight = fixed + now.carried_weight(trace)
+    prompt = context.estimate(weight)
     spare = now.affordable(room, prompt)
     if spare < min(_SHORTEST_ANSWER, now.wanted_tokens):
         return exhausted(now, now.scarcest(prompt))
     # No reserve stands behind this request to make up for a low estimate.
-    limit = min(_output_room(now, prompt), spare - min(spare / 2, context.doubt()))
+    spare -= min(spare / 2, context.doubt())
+    limit = min(_output_room(now, now.window_left(weight)), spare)
     return _ask(now, framing, trace, max(int(limit), 1), NOTHING)
 
 
-def _output_room(now: Situation, prompt: int) -> float:
+def _output_room(now: Situation, window_left: float) -> float:
     # The estimate runs high, so whether a prompt truly overflows is left to the server to say.
-    in_window = max(now.window - prompt, min(now.window / 16, 256), 1)
+    in_window = max(window_left, min(now.window / 16, 256), 1)
     return min(now.wanted_tokens, now.unwatched_tokens, in_window)
 
 

@@ -87,7 +87,7 @@ class Attempt:
                 alarm = _Alarm(timeout)
                 try:
                     alarm.move(self._answer_by)  # a wait in our own queue is no silent server
-                    async with slot, http.room:
+                    async with slot, http.room():
                         first_output_by = self._clock() + self._model.first_output_timeout
                         alarm.move(min(self._answer_by, first_output_by))
                         await self._exchange(http, body, alarm)

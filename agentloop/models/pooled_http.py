@@ -8,7 +8,6 @@ import ssl
 import sys
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager
 from functools import cache, lru_cache
 from typing import Any
 
@@ -29,7 +28,9 @@ class PooledHttp:
     def __init__(self, base_url: str, headers: Mapping[str, str]) -> None:
         self._base_url, self._headers = base_url, headers
         self._pool = loop_scope().get(_Pool)
-        self.room: AbstractAsyncContextManager[Any] = self._pool.sockets
+
+    def room(self) -> asyncio.Semaphore:
+        return self._pool.sockets()
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
         return await self._send("POST", f"{self._base_url}/{path}", body, keep_alive)
@@ -45,6 +46,8 @@ class PooledHttp:
             raise Unreachable(str(error.__cause__ or "") or "timed out") from error
         # These two would quote the proxy's address, which may hold a password.
         except aiohttp.ClientHttpProxyError as error:
+            if error.status >= 500 or error.status in (408, 429):
+                raise Refused(error.status, b"the proxy did not connect", {}) from None
             raise Unreachable(f"the proxy answered {error.status}") from None
         except aiohttp.InvalidURL:
             raise Unreachable("its address, or the proxy's, is not valid") from None
@@ -67,9 +70,7 @@ class _Body:
 
 class _Pool:
     def __init__(self) -> None:
-        # A third, which leaves room for idle connections to another server, and for files.
-        open_files = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-        self.sockets = asyncio.Semaphore(open_files // 3 if open_files > 0 else sys.maxsize)
+        self._sockets: dict[int, asyncio.Semaphore] = {}
         # A header would not do: aiohttp pools a connection unless the server says "close" too.
         self.sessions = {
             keep_alive: aiohttp.ClientSession(
@@ -81,6 +82,14 @@ class _Pool:
         }
         for session in self.sessions.values():
             loop_scope().cleanup.push_async_callback(session.close)
+
+    def sockets(self) -> asyncio.Semaphore:
+        """As many as the process may open now, less some for its files."""
+        limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+        if limit not in self._sockets:
+            most = max(limit - max(limit // 8, 32), 1) if limit > 0 else sys.maxsize
+            self._sockets[limit] = asyncio.Semaphore(most)
+        return self._sockets[limit]
 
 
 @lru_cache(256)

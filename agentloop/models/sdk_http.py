@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import nullcontext
 from typing import Any
 
 import aiohttp
@@ -20,7 +20,9 @@ class SdkHttp:
 
     def __init__(self, client: openai.AsyncOpenAI, headers: dict[str, str]) -> None:
         self._client, self._headers = client, headers
-        self.room: AbstractAsyncContextManager[Any] = nullcontext()  # it has a pool of its own
+
+    def room(self) -> nullcontext[None]:
+        return nullcontext()  # it has a pool of its own
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
         options = _options(self._headers | ({} if keep_alive else {"connection": "close"}))
@@ -55,7 +57,7 @@ async def _answer(request: Awaitable[Any]) -> Response:
             raise Unreachable(str(error.__cause__) or "timed out") from error
         raise
     except openai.OpenAIError as error:  # such as a function that could not fetch the key
-        raise Unreachable(str(error)) from error
+        raise Unreachable(f"the client failed before sending ({error})") from error
     return answer
 
 

@@ -36,8 +36,9 @@ class Response(Protocol):
 class Transport(Protocol):
     errors: tuple[type[Exception], ...]
     """What it and its responses raise when the network fails. OSError is among them."""
-    room: AbstractAsyncContextManager[Any]
-    """Held around a request. Entering it waits until a connection may be used."""
+
+    def room(self) -> AbstractAsyncContextManager[Any]:
+        """Held around a request. Entering it waits until a connection may be used."""
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response: ...
 

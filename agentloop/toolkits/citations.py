@@ -38,7 +38,8 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
     prose = masked(report, [code for code in find_code(report) if _is_an_example(report, code)])
 
     def check_prose(found: re.Match[str]) -> str:
-        return found[0] if prose[found.end() - 1] == "`" else check(found)
+        url_start = max(map(found.start, ("link", "auto", "bare")))
+        return found[0] if prose[url_start] == "`" else check(found)
 
     return _CITATION.sub(check_prose, report), list(removed)
 
