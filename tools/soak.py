@@ -101,7 +101,8 @@ async def soak(url: str, runs: int) -> tuple[Counter[str], list[int], int]:
                     "right" if result.output == f"Finished {job}" and complete else "WRONG"
                 ] += 1
             except AgentError as error:
-                outcomes[type(error).__name__] += 1
+                gave_up = "Gave up after 5 attempts" in str(error)
+                outcomes["five faults in a row" if gave_up else str(error)[:80]] += 1
 
     for half in (range(runs // 2), range(runs // 2, runs)):
         await asyncio.gather(*(work(half[start::AT_ONCE]) for start in range(AT_ONCE)))
