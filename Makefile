@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint bench growth soak continuation phoenix install-check
+.PHONY: demo test live lint bench growth soak continuation phoenix install-check
 
 demo: $(READY)
 	@$(BIN)/python -m tools.demo
@@ -10,6 +10,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m tools.provision
 	$(BIN)/python -m pytest -q
+
+live: $(READY)
+	LIVE=1 $(BIN)/python -m pytest -v --capture=tee-sys --durations=0 tests/test_real_models.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -14,6 +14,8 @@ from .messages import Message, Recovery, ToolCall, Usage
 from .text import weigh
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+PLAIN_TEMPLATE = 48
+"""The tokens that a chat template adds if it has no system prompt of its own."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,8 @@ class Traits:
     streams: bool = True
     price: Price | None = None
     retries: int = 4
+    template_tokens: int = PLAIN_TEMPLATE
+    """What to expect the server to add to a prompt, until it has counted one."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class Prefill:
     closed: bool
     """The thinking is over, so what follows is an answer or a call."""
     form: str
+    opens_call: bool = False
+    """`text` is the start of a forced call. The model has not written it, so its reply gets it."""
 
 
 @dataclass(kw_only=True, slots=True)
@@ -81,15 +87,21 @@ class Request:
     tools: Sequence[ToolSchema] = ()
     tool_choice: str = "auto"
     """A keyword or a tool's name."""
+    may_open_call: bool = False
+    """If the server cannot force that choice, the call may be begun for the model."""
     effort: str | None = None
     hurried: bool = False
     """Think as little as the server allows, whatever `effort` says."""
     prefill: Prefill | None = None
     reasoning_tokens: int | None = None
     """Hang up on thinking that goes past this."""
+    watch_for_spill: bool = False
+    """Also hang up on thinking that goes on in the answer, after the thought was forced shut."""
     seconds: float | None = None
     seconds_to_answer: float | None = None
     """Hang up if no answer has begun by then, while there is still time to ask for one."""
+    time_limit: float | None = None
+    """The run's whole limit. With it, `seconds_to_answer` follows the speed of this reply."""
     prompt_tokens: int = 0
     """An estimate, charged if the server reports no count."""
     model: int = 0
@@ -119,6 +131,8 @@ class Reply:
     reasoning: str = ""
     text: str = ""
     tool_calls: tuple[ToolCall, ...] = ()
+    calls_in_text: bool = False
+    """The calls came as text, as was agreed with the model."""
     usage: Usage = field(default_factory=Usage)
     truncated: bool = False
     finish_reason: str = ""
@@ -137,6 +151,8 @@ class Reply:
     first_output: float | None = None
     """Seconds after the request was sent, as are the two ends of `thinking`."""
     thinking: tuple[float, float] | None = None
+    seconds: float | None = None
+    """How long the attempt took."""
 
 
 Delta = tuple[Literal["reasoning", "text", "discard"], str]

@@ -35,6 +35,9 @@ class ScriptedModel(Model):
         self.script = list(script)
         self.requests: list[Request] = []
 
+    async def _ask_server(self) -> None:
+        """There is no server to ask."""
+
     async def attempt(
         self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
     ) -> Reply:

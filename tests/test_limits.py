@@ -96,10 +96,13 @@ def test_a_dropped_stream_keeps_its_thinking(serve):
     assert prefill(server.requests[1])["reasoning_content"] == TRACE
 
 
-def test_the_servers_own_thinking_budget_is_used(serve):
+@pytest.mark.parametrize(("provider", "sent"), [("dashscope", [300]), ("llama.cpp", [])])
+def test_the_servers_own_thinking_budget_is_used_only_where_there_is_no_prefill(
+    serve, provider, sent
+):
     server = serve([say(ANSWER, reasoning_content=TRACE)])
-    Agent(model(server, provider="llama.cpp"), budget=Budget(reasoning_tokens=300)).run_sync("?")
-    assert server.requests[0]["thinking_budget_tokens"] == 300
+    Agent(model(server, provider=provider), budget=Budget(reasoning_tokens=300)).run_sync("?")
+    assert [value for key, value in server.requests[0].items() if "budget" in key] == sent
 
 
 def test_a_closed_thought_is_quoted_in_the_models_own_voice(serve):

@@ -1,6 +1,5 @@
 """On a real llama-server, with a model so small that only the mechanics can be tested."""
 
-import asyncio
 import signal
 import subprocess
 import sys
@@ -8,10 +7,11 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
-from kit import causes, cli, free_port, is_listening, need, provision, until
+from kit import causes, cli, is_listening, need, provision, until
 from wire import Handler, Raw
 
-from agentloop import Agent, AgentError, Budget, ConfigError, Model, ModelError
+from agentloop import Agent, AgentError, Budget, BudgetExhausted, ConfigError, Model, ModelError
+from tools import servers
 
 QUESTION = "How many legs do two dogs have?"
 NO_TOOLS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
@@ -20,28 +20,13 @@ NO_TOOLS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im
 @pytest.fixture(scope="module")
 def gguf():
     need(provision.program, "llama-server")
-    return need(provision.smol_model, "135M")
+    return need(provision.tiny_model)
 
 
 @contextmanager
 def llama_server(gguf, *flags):
-    port = free_port()
-    command = ["llama-server", "-m", gguf, "--host", "127.0.0.1", "--port", str(port), "--offline"]
-    command += ["--no-webui", "--jinja", "-c", "2048", "-np", "1", "--temp", "0", *flags]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
-        try:
-            url = f"http://127.0.0.1:{port}/v1"
-            until(lambda: is_listening(port) and is_serving(url))
-            yield SimpleNamespace(url=url)
-        finally:
-            process.kill()
-
-
-def is_serving(url):
-    try:
-        return asyncio.run(Model("m", base_url=url).list_models())
-    except ModelError:
-        return False
+    with servers.llama_server(gguf, "-c", "2048", "--temp", "0", *flags) as url:
+        yield SimpleNamespace(url=url)
 
 
 @pytest.fixture(scope="module")
@@ -95,19 +80,21 @@ def test_an_overflow_is_explained(server):
         Agent(Model("m", base_url=server.url)).run_sync("word " * 3000)
 
 
-def failures(server):
-    done = cli("doctor", "--provider", "llama.cpp", server=server)
-    return [line for line in done.stdout.splitlines() if line.startswith("FAIL")], done.returncode
-
-
-def test_doctor_tells_three_servers_apart(server, gguf):
-    assert failures(server) == ([], 0)
+def test_doctor_finds_a_missing_reasoning_parser(gguf):
     with llama_server(gguf, "-c", "768", "--reasoning-format", "none") as parserless:
-        (failure,), code = failures(parserless)
-        assert "no reasoning parser" in failure and code == 1
-    with llama_server(gguf, "-c", "256", "--chat-template", NO_TOOLS) as toolless:
-        (failure,), code = failures(toolless)
-        assert "template drops tools" in failure and code == 1
+        done = cli("doctor", server=parserless)
+    (failure,) = (line for line in done.stdout.splitlines() if line.startswith("FAIL"))
+    assert "no reasoning parser" in failure and done.returncode == 1
+
+
+def test_a_template_that_drops_tools_is_sent_them_as_text(gguf, weather):
+    with llama_server(gguf, "--chat-template", NO_TOOLS) as toolless:
+        model = Model("m", base_url=toolless.url, max_output_tokens=60)
+        agent = Agent(model, tools=[weather], tool_choice=weather, budget=Budget(steps=2))
+        with pytest.raises(BudgetExhausted) as caught:
+            agent.run_sync("What is the weather in Paris?")
+    (step, *_) = caught.value.result.steps
+    assert step.message.tool_calls[0].name == "get_weather" and step.usage.input_tokens > 150
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from agentloop import (
 )
 from agentloop.core.printed import find_printed, find_printed_at_end
 from agentloop.exchange import Fault
-from agentloop.models import chat, responses
+from agentloop.models import Dialect, chat, responses
 from agentloop.models.catalogue import read_catalogue
 from agentloop.models.encoder import Encoder, prepare
 from agentloop.models.frames import BadReply
@@ -46,13 +46,15 @@ def pieces(data, cuts):
 
 
 def parsed(wire, chunks):
-    reader = wire.ApiReader(REQUEST, echoes_prefill=False, server_budget=False)
+    reader = wire.ApiReader(REQUEST, Dialect())
     try:
         for chunk in [*chunks, None]:
             reader.feed(chunk)
     except BadReply:
         return "bad"
-    return replace(reader.reply(""), first_output=None, thinking=None), reader.complete
+    return replace(
+        reader.reply(""), first_output=None, thinking=None, seconds=None
+    ), reader.complete
 
 
 def split(chunks):

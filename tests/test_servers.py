@@ -344,7 +344,7 @@ def test_doctor_on_a_healthy_server_and_a_refused_key(serve):
         reply = (
             use(call(name, PARIS), reasoning=TRACE)
             if offered(body) and not results(body)
-            else say("12", reasoning=TRACE)
+            else say("12, or 23", reasoning=TRACE)
         )
         reply.pace = 0.005
         return reply

@@ -4,49 +4,48 @@ import os
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 from agentloop import AgentError
 from agentloop.models.local import DEFAULT_REPOSITORY, model_file
 
-from .provision import Unavailable, program, smol_model
+from .provision import SMOLLM3, Unavailable, fast_llama_server, real_model
 
 COMMAND = ["run", "What is the weather in Paris?", "--tools", "examples/weather_tools.py"]
+SCENES = {
+    "The model thinks, calls a tool and answers.": [],
+    "Its reply is starved at 16 tokens and its thought held to 60. The run is rescued.": [
+        "--max-tokens", "16", "--reasoning-tokens", "60",
+    ],
+}  # fmt: skip
 
 
 def choose_model() -> str:
+    print(f"Looking for the default model, {DEFAULT_REPOSITORY}", file=sys.stderr)
     try:
         model_file(DEFAULT_REPOSITORY)
     except AgentError:
-        print(
-            f"Hugging Face did not serve the default model, {DEFAULT_REPOSITORY}.\n"
-            "Using SmolLM2-1.7B-Instruct with a thinking template instead."
-        )
-        return f"local:{smol_model('1.7B')}"
+        print(f"Hugging Face did not serve it. Using {SMOLLM3} instead.", file=sys.stderr)
+        return f"local:{real_model()}"
     return "local"
 
 
 def main() -> None:
     try:
-        program("llama-server")
-        environment = os.environ | {"AGENTLOOP_MODEL": choose_model()}
+        server = fast_llama_server()
+        model = choose_model()
     except Unavailable as error:
         sys.exit(str(error))
-    for title, extra in (
-        ("The model reasons, calls a tool and answers.", []),
-        (
-            "A limit of 8 tokens starves its reasoning, and the run is rescued.",
-            ["--max-tokens", "8"],
-        ),
-    ):
-        arguments = [*COMMAND, "--temperature", "0", *extra]
+    for title, limits in SCENES.items():
+        arguments = [*COMMAND, "--temperature", "0", *limits]
         print(f"\n# {title}\n$ agentloop {shlex.join(arguments)}", flush=True)
-        done = subprocess.run([sys.executable, "-m", "agentloop", *arguments], env=environment)
-        if done.returncode:
-            sys.exit(done.returncode)
-    print(
-        f"\nTo go on: export PATH=$PWD/.venv/bin:$PATH:{os.path.dirname(program('llama-server'))}"
-    )
-    print(f"          export AGENTLOOP_MODEL={shlex.quote(environment['AGENTLOOP_MODEL'])}")
+        command = [sys.executable, "-m", "agentloop", *arguments]
+        if failure := subprocess.run(
+            command, env=os.environ | {"AGENTLOOP_MODEL": model}
+        ).returncode:
+            sys.exit(failure)
+    print(f'\nTo go on: export PATH="$PWD/.venv/bin:{Path(server).parent}:$PATH"')
+    print(f"          export AGENTLOOP_MODEL={shlex.quote(model)}")
 
 
 if __name__ == "__main__":

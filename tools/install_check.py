@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from .provision import program, smol_model
+from .provision import program, tiny_model
 
 ROOT = Path(__file__).parents[1]
 UV = Path(sys.executable).with_name("uv")
@@ -34,7 +34,7 @@ def main() -> None:
         "--temperature",
         "0",
         "-m",
-        f"local:{smol_model('135M')}",
+        f"local:{tiny_model()}",
     ]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)

@@ -23,6 +23,7 @@ MODEL_KEYS = (
     "base_url",
     "provider",
     "api",
+    "tool_format",
     "context_window",
     "price",
     "key_variable",
@@ -59,6 +60,11 @@ model_options = _all_of(
     click.option("--provider", help="The kind of server at --base-url, such as vllm."),
     click.option("--key-variable", metavar="NAME", help="The variable that holds the API key."),
     click.option("--api", type=click.Choice(["chat", "responses"])),
+    click.option(
+        "--tool-format",
+        type=click.Choice(["auto", "native", "text"]),
+        help="How calls and results travel. [default: auto]",
+    ),
     click.option(
         "--context-window", type=int, help="The context size, if the server does not say."
     ),
@@ -110,6 +116,7 @@ def model_from(options: Options) -> Model:
         provider=options.get("provider"),
         api_key=os.environ[variable] if variable else None,
         api=options.get("api"),
+        tool_format=options.get("tool_format") or "auto",
         context_window=options.get("context_window"),
         temperature=options.get("temperature"),
         price=(price[0], price[1]) if price else None,

@@ -44,7 +44,7 @@ def _plan_summary(now: Situation, before: int) -> Command:
     state = now.state
     messages = [*now.spec.system, *state.context.messages[:before], Message("user", _SUMMARISE)]
     weight = sum(message.weight for message in messages)
-    prompt = state.context.estimate(weight - state.context.weight)
+    prompt = now.prompt_tokens(weight - state.context.weight)
     limit = int(min(now.window / 12, now.window - prompt, 2048, now.ceiling))
     affordable = now.affordable(now.room.share, 3 * prompt) >= limit + now.answer_reserve()
     if state.stop_reason or limit < 64 or not affordable:

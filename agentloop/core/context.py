@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from ..exchange import PLAIN_TEMPLATE
 from ..messages import Message
 from ..text import clip, leaves, with_strings
 from .counts import LARGEST_TEMPLATE, Count, was_dropped
@@ -13,7 +14,6 @@ from .facts import Compacted, Requested
 _MASK = "[This result was removed to save room. Call the tool again if you need it.]"
 _SUMMARY_HEAD = "[My notes on earlier steps, which are no longer shown]\n"
 _SHORTEST_CLIP = 200
-_TEMPLATE_TOKENS = 48
 
 
 @dataclass
@@ -33,20 +33,20 @@ class Context:
         if self._last:
             self._last.added_weight += message.weight
 
-    def estimate(self, extra_weight: int, *, hopeful: bool = False) -> int:
+    def estimate(self, extra_weight: int, template_tokens: int, *, hopeful: bool = False) -> int:
         """The tokens in a prompt of these messages and `extra_weight` more, on the high side.
 
         Taking reasoning out may save nothing, since many templates drop it. `hopeful` assumes that
         it does save.
         """
         weight = self.weight + extra_weight
-        return self._last.estimate(weight, hopeful) if self._last else weight + _TEMPLATE_TOKENS
+        return self._last.estimate(weight, hopeful) if self._last else weight + template_tokens
 
-    def doubt(self) -> int:
+    def doubt(self, template_tokens: int) -> int:
         """How far off the estimate could be: the size of what the server has not yet counted."""
         if self._last:
             return min(self._last.added_weight, self.weight) + 32
-        return self.weight + LARGEST_TEMPLATE
+        return self.weight + max(LARGEST_TEMPLATE + PLAIN_TEMPLATE - template_tokens, 32)
 
     def calibrate(self, request: Requested, tokens: int) -> None:
         self._last = Count.of(request, tokens, len(self.messages), self._last)

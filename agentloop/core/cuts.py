@@ -17,9 +17,10 @@ from .remedies import (
     failed,
     is_bare,
     out_of_room,
+    partial_answer,
     recover,
 )
-from .situation import Situation
+from .situation import NOTE_TOKENS, SHORTEST_ANSWER, Situation
 from .watch import period
 
 _LONGEST_JOINED_ANSWER = 65_536
@@ -56,6 +57,8 @@ def after_cut(now: Situation, reply: Reply) -> Verdict:
     can_raise = has_room and not (filled or capped)
     if cause == "cut_in_answer" and not can_raise and (complaint := against_choice(now, ())):
         return ask_again(now, "choice_ignored", complaint)  # more of this prose would be no use
+    if cause == "cut_in_answer" and (best := _if_nothing_is_left(now, usage)):
+        return best
     detail = f"The reply was cut at {usage.output_tokens:,} tokens."
     if now.traits.continues and not (filled or at_window):
         thinking = cause == "cut_in_reasoning" and reply.reasoning and not turn.hurried
@@ -83,6 +86,14 @@ def after_cut(now: Situation, reply: Reply) -> Verdict:
         f"{usage.output_tokens} tokens" + (", and split the work." if what != "answer" else ".")
     )
     return recover(now, cause, "ask_smaller", detail, keep="nothing", note=note)
+
+
+def _if_nothing_is_left(now: Situation, usage: Usage) -> Verdict | None:
+    """A last answer that is cut stands as far as it got, if the run cannot pay to go on with it."""
+    cannot_go_on = now.affordable(now.room.free, usage.total_tokens + NOTE_TOKENS) < SHORTEST_ANSWER
+    if now.state.stop_reason and cannot_go_on and not now.room.crowded:
+        return partial_answer(now, now.scarcest(usage.input_tokens))
+    return None
 
 
 def _why_short(now: Situation, usage: Usage, limit: int) -> tuple[bool, bool]:

@@ -84,11 +84,11 @@ def _attend_to_calls(now: Situation) -> Command:
     ready = [c for c in work[: alone or 1] if c.id not in undecided and c.id not in now.paused]
     if not ready:
         return facts.Ended("paused")
-    seconds = now.working_seconds if now.seconds < math.inf else None
+    seconds = now.tool_seconds if now.seconds < math.inf else None
     reserve = NOTHING
     if now.room.share != UNLIMITED:
         # Enough to read the results in an ordinary step, and for a last step after that.
-        prompt = now.state.context.estimate(sum(schema.weight for schema in now.offered))
+        prompt = now.prompt_tokens(sum(schema.weight for schema in now.offered))
         wanted = now.amount(2 * prompt, 3 * now.answer_reserve())
         reserve = wanted.at_most(now.room.share.times(0.5)).at_least(NOTHING)
     return RunTools(ready, seconds, reserve)
@@ -114,7 +114,7 @@ def _refusal(now: Situation, call: ToolCall) -> str | None:
         return UNKNOWN_OUTCOME.format(why="the run was interrupted while it ran")
     if (decision := calls.decisions.get(call.id)) and not decision.approved:
         return f"The user denied this call, so it was not run. {decision.reason}".rstrip()
-    if now.working_seconds <= 0:
+    if now.tool_seconds <= 0:
         return "Error: not run, because the run's time is nearly up."
     return None
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ..exchange import Reply, Traits
-from ..messages import Image, Message, Recovery, ToolCall
+from ..messages import Cause, Image, Message, Recovery, ToolCall
 
 Status = Literal["completed", "paused", "wrapped_up", "failed"]
 
@@ -92,7 +92,9 @@ class Accepted:
     printed: tuple[ToolCall, ...] = ()
     """Calls that were read out of its text."""
     text: str | None = None
-    """Its text without those calls."""
+    """Its text without those calls, or without the sentence that a limit cut."""
+    cut_by: Cause | None = None
+    """The limit that ended the run during this answer."""
 
 
 @dataclass(frozen=True, slots=True)

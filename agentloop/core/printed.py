@@ -86,6 +86,11 @@ def find_printed(text: str, names: Collection[str]) -> Printed | None:
     return Printed("", ()) if calls or text.rstrip().endswith(">") else None
 
 
+def may_begin_a_call(text: str) -> bool:
+    """Whether an unfinished text has, anywhere in it, what could be the start of a call."""
+    return text.lstrip().startswith(("{", "[")) or bool(_OPENER.search(text))
+
+
 def spells_a_call(text: str, names: Collection[str]) -> bool:
     """Whether a text has a call somewhere inside it, other than in what is surely code."""
     if not any(name in text for name in names):

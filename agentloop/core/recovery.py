@@ -28,14 +28,17 @@ from .remedies import (
     close_thought,
     exhausted,
     failed,
+    partial_answer,
     recover,
 )
 from .situation import Situation
 
 _UNREADABLE = (
-    "Your last turn held a tool call that could not be used. To make a call, send it whole and on "
-    "its own. To only quote one, put it in a code block."
+    "Your last turn held a tool call that could not be used. To make the call, send it whole, "
+    "with no other text. If you were only quoting it for the user, put it in a code block."
 )
+# A model that fails to end its turn begins the next. Servers may hide the token before the role.
+_NEXT_TURN = re.compile(r"\s*(?:<\|\w+\|>)*(?:user|assistant|system)(?:<\|\w+\|>|\n)\s*\S")
 _ENDED = re.compile(r"[.!?。！？`})\]]\s*\Z")
 
 
@@ -48,7 +51,7 @@ def judge(now: Situation) -> Verdict:
         return facts.Compacted("summary", before, reply.text.strip() or NO_SUMMARY)
     if reply.hung_up == "seconds":
         if state.stop_reason or now.seconds <= 0:
-            return exhausted(now, "seconds")
+            return partial_answer(now, "seconds") or exhausted(now, "seconds")
         return recover(now, "seconds", "wrap_up", keep="trace")
     if state.prompt_dropped:
         return after_dropped_prompt(now, reply)
@@ -70,6 +73,8 @@ def judge(now: Situation) -> Verdict:
 def _after_clean_stop(now: Situation, reply: Reply) -> Verdict:
     trace, text = now.state.draft()
     calls, accepted = reply.tool_calls, facts.Accepted()
+    if reply.calls_in_text and (complaint := _unusable(now, calls)):
+        return ask_again(now, "unusable_call", complaint)
     if not calls and now.spec.schemas:
         printed = find_printed(text, [schema.name for schema in now.spec.schemas])
         calls = printed.calls if printed else () if text.strip() else find_printed_at_end(trace)
@@ -81,8 +86,9 @@ def _after_clean_stop(now: Situation, reply: Reply) -> Verdict:
     maybe_a_call = reply.finish_reason == "tool_calls" or spells_a_call(text, now.spec.tools)
     if not calls and maybe_a_call and not now.state.turn.times("unusable_call"):
         return ask_again(now, "unusable_call", _UNREADABLE)
-    if not calls and not text.strip():
-        return _after_no_answer(now)
+    speaks_for_another = _NEXT_TURN.match(text) and not now.state.turn.times("no_answer")
+    if not calls and (speaks_for_another or not text.strip()):
+        return _after_no_answer(now, trace)
     if not calls and not now.state.traces and reads_like_thinking(text):
         if not now.state.turn.times("unparsed_reasoning"):
             note = "Leave out your thinking. Give only your answer, or make your tool call."
@@ -94,7 +100,7 @@ def _after_clean_stop(now: Situation, reply: Reply) -> Verdict:
     return accepted
 
 
-def _after_no_answer(now: Situation) -> Verdict:
+def _after_no_answer(now: Situation, trace: str) -> Verdict:
     tries = now.state.turn.times("no_answer")
     if tries >= MOST_REASKS:
         return failed(
@@ -102,6 +108,9 @@ def _after_no_answer(now: Situation) -> Verdict:
             f"The model stopped {tries + 1} times without an answer. Run `agentloop doctor` to "
             "check the server's reasoning and tool-call parsers.",
         )
+    if now.traits.continues and trace.strip() and not (tries or now.state.turn.hurried):
+        # Its answer is likely in its thought, which need not be paid for again.
+        return recover(now, "no_answer", "close_thought", keep="trace")
     note = "Your last turn held no answer. Give your answer now, or call a tool."
     if now.can_only_answer:
         note = "Your last turn held no answer. Give your answer now."

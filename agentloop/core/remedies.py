@@ -7,13 +7,16 @@ from typing import Any, Literal
 from ..messages import Cause, Recovery, Remedy, ToolCall, Usage
 from ..text import counted
 from . import facts
+from .closing import is_spill, whole_sentences
 from .ledger import Amount
+from .printed import may_begin_a_call, reads_like_thinking
 from .situation import Situation
 from .spec import KEYWORD_CHOICES
 
 Verdict = facts.Accepted | facts.Recovered | facts.Compacted | facts.Ended
 
 NO_SUMMARY = "They were removed to save room."
+CUT_MARK = "[…]"
 MOST_REASKS = 3
 MOST_CLOSINGS = 2
 
@@ -64,7 +67,10 @@ def failed(now: Situation, message: str) -> Verdict:
 
 def ask_again(now: Situation, cause: Cause, note: str, detail: str = "") -> Verdict:
     if now.state.turn.times(cause) < MOST_REASKS:
-        return recover(now, cause, "ask_again", detail or note, keep="nothing", note=note)
+        # A forced call can be begun for the model, after the thought that it has already had.
+        keeps = cause == "choice_ignored" and now.traits.continues and now.tool_choice != "none"
+        keep: Literal["trace", "nothing"] = "trace" if keeps else "nothing"
+        return recover(now, cause, "ask_again", detail or note, keep, note=note)
     if reason := now.state.stop_reason:
         what = f"Told to wrap up ({reason}), the model kept calling tools"
         return exhausted(now, "steps" if reason == "loop" else reason, what)
@@ -89,6 +95,20 @@ def close_thought(now: Situation, cause: Cause, detail: str = "") -> Verdict:
 def out_of_room(now: Situation, what: str) -> facts.Ended:
     reason = now.state.stop_reason
     return exhausted(now, reason if reason in ("total_tokens", "cost") else "ceiling", what)
+
+
+def partial_answer(now: Situation, limit: Cause) -> facts.Accepted | None:
+    """The whole sentences of an answer that a limit has cut, where no other can be asked for."""
+    reply, (_, text) = now.state.reply, now.state.draft()
+    assert reply
+    if reply.tool_calls or reply.restarted or now.spec.checks_answers:
+        return None
+    if may_begin_a_call(text) or is_spill(text):
+        return None
+    if not now.state.traces and reads_like_thinking(text):
+        return None
+    kept = whole_sentences(text)
+    return facts.Accepted(text=f"{kept} {CUT_MARK}", cut_by=limit) if kept.strip() else None
 
 
 def against_choice(now: Situation, calls: tuple[ToolCall, ...]) -> str | None:

@@ -6,16 +6,20 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..exchange import ToolSchema, Traits
+from ..exchange import PLAIN_TEMPLATE, ToolSchema, Traits
 from ..messages import Cause
 from ..text import weigh
 from .budget import DEFAULT_CEILING
 from .ledger import Amount, Room
+from .pace import time_reserve
 from .spec import FINAL_RESULT, AgentSpec
 from .state import State
 
 NOTE_TOKENS = 96
-_LONGEST_WRAP_UP_SECONDS = 120
+"""A note to the model, such as the one that stops its thinking."""
+CLOSING_TOKENS = 40
+"""The sentence that closes a thought, or the frame of a turn that quotes it."""
+SHORTEST_ANSWER = 16
 
 
 @dataclass(slots=True)
@@ -65,13 +69,26 @@ class Situation:
             or turn.times("cut_in_call")
         ):
             return math.inf
-        return max(self.thinking_left, 0) + 1024
+        # Room for the answer too, unless an answer that is cut can simply be continued.
+        return max(self.thinking_left, 0) + (32 if self.traits.continues else 1024)
+
+    @property
+    def time_limit(self) -> float:
+        return self.state.elapsed + self.seconds
 
     @property
     def working_seconds(self) -> float:
         """The time left before the last step must begin."""
-        whole = self.state.elapsed + self.seconds
-        return self.seconds - min(whole / 4, _LONGEST_WRAP_UP_SECONDS)
+        if self.seconds == math.inf:
+            return math.inf
+        return self.seconds - time_reserve(self.time_limit, self.state.pace)
+
+    @property
+    def tool_seconds(self) -> float:
+        """Tools may take a quarter of the last step's time, or it would answer without them."""
+        if self.seconds == math.inf:
+            return math.inf
+        return self.seconds - time_reserve(self.time_limit, self.state.pace) * 0.75
 
     @property
     def tool_choice(self) -> str:
@@ -91,15 +108,26 @@ class Situation:
     def can_only_answer(self) -> bool:
         return all(schema.name == FINAL_RESULT for schema in self.offered)
 
+    def prompt_tokens(self, extra_weight: int) -> int:
+        """The tokens in a prompt of the conversation and this much more, on the high side."""
+        return self.state.context.estimate(extra_weight, self.traits.template_tokens)
+
+    @property
+    def prompt_doubt(self) -> int:
+        return self.state.context.doubt(self.traits.template_tokens)
+
     def window_left(self, extra_weight: int) -> float:
         """The context that the prompt leaves. Unlike overspending, overflow can be mended."""
-        return self.window - self.state.context.estimate(extra_weight, hopeful=True)
+        return self.window - self.state.context.estimate(extra_weight, PLAIN_TEMPLATE, hopeful=True)
 
     def carried_weight(self, trace: str) -> int:
         """What this trace and the answer so far add to the next prompt."""
         turn = self.state.turn
         if turn.hurried:
-            return weigh(trace + turn.text) + NOTE_TOKENS
+            # A last step's note is counted with its others.
+            return weigh(trace + turn.text) + (
+                CLOSING_TOKENS if self.state.stop_reason else NOTE_TOKENS
+            )
         return weigh(trace + turn.text) + 16 if self.traits.continues and trace + turn.text else 0
 
     def amount(self, input_tokens: float, output_tokens: float) -> Amount:

@@ -14,6 +14,7 @@ from ..text import clip
 from . import facts
 from .budget import Budget
 from .context import Context
+from .pace import Pace, pace_after
 from .spec import FINAL_RESULT
 from .watch import without_repeats
 
@@ -43,6 +44,8 @@ class Turn:
     form: str = ""
     thought_over: bool = False
     hurried: bool = False
+    thought_shut: bool = False
+    """The trace was ended for the model, and not by it."""
     note: str = ""
     failures: int = 0
     """Transport faults in a row."""
@@ -84,6 +87,7 @@ class State:
         self.forced = started.tool_choice
         self.model = 0
         self.traits: Traits | None = None
+        self.pace: Pace | None = None
         self.max_tokens: int | None = None  # raised by a recovery
         self.window: int | None = None  # inferred, where the server does not say
         self.answer: str | dict[str, Any] | None = None
@@ -141,7 +145,7 @@ class State:
             self.answer, self.answer_checked = None, False
         if self.stop_reason and self.answer is None:
             self.stop_reason, self.stale_steps, self.context = None, 0, Context()
-            self.turn.hurried = False
+            self.turn.hurried = self.turn.thought_shut = False
             for message in self.messages:  # the last step may have been squeezed hard
                 self.context.append(message)
         if self.reply and self.reply.fault:
@@ -205,6 +209,7 @@ class State:
         self.reply, self.in_flight, self.prompt_dropped = reply, False, False
         self.traits = fact.traits or self.traits
         self.turn.usage += reply.usage
+        self.pace = pace_after(reply, self.pace)
         if request.summary_before is not None:
             return
         if reply.recanted:
@@ -229,15 +234,17 @@ class State:
             turn.form = self.reply.form or turn.form
             turn.thought_over = bool(turn.text or self.reply.tool_calls)
         if fact.keep == "nothing":
-            turn.trace, turn.thought_over = "", False
+            turn.trace, turn.thought_over, turn.thought_shut = "", False, False
         if fact.keep in ("nothing", "trace"):
             turn.text = ""
         if remedy == "close_thought" or (remedy == "wrap_up" and turn.trace):
             turn.trace, turn.hurried = without_repeats(turn.trace), True
+            turn.thought_shut |= not turn.thought_over
         if remedy == "wrap_up":
             self.stop_reason = cause
         if remedy == "fall_back":
             self.model, self.traits, self.window = self.model + 1, None, None
+            self.pace = None
             self.context.forget_counts()
         retrying = remedy == "retry" and self.reply
         turn.failures = turn.failures + 1 if retrying else 0
@@ -260,6 +267,10 @@ class State:
         text = _PADDING.sub("", text if fact.text is None else fact.text).rstrip()
         calls = tuple(self._with_unique_id(call) for call in fact.printed or reply.tool_calls)
         self.printed_calls += len(fact.printed)
+        if fact.cut_by:
+            self.stop_reason = self.stop_reason or fact.cut_by
+            detail = "The answer was cut off, and is kept up to its last whole sentence."
+            self.recoveries.append(Recovery(fact.cut_by, "wrap_up", detail, reply.usage))
         thought = None
         if trace or reply.opaque or any(call.signature for call in calls):
             opaque = None if fact.printed else reply.opaque

@@ -12,7 +12,8 @@ from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
-from ..exchange import Fault, Listener, Reply, deltas_of
+from ..core.pace import TELLING_TOKENS, Pace, time_reserve
+from ..exchange import Fault, Listener, Reply
 from ..messages import Usage
 from ..text import with_strings
 from .encoder import Outgoing
@@ -56,7 +57,7 @@ class _Alarm:
 
 class Attempt:
     def __init__(self, model: Model, sent: Outgoing, listener: Listener | None) -> None:
-        self._model, self._sent, self._listener = model, sent, listener
+        self._model, self.sent, self._listener = model, sent, listener
         self._url = f"{model.endpoint.base_url}/{sent.wire.PATH}"
         self._sent_at = monotonic()
         self._clock = asyncio.get_running_loop().time
@@ -71,14 +72,13 @@ class Attempt:
     @cached_property
     def _reader(self) -> Reader:
         """Made only when needed, because thousands of attempts may be waiting for a first byte."""
-        dialect = self._sent.dialect
-        kind: type[Reader] = self._sent.wire.ApiReader
-        return kind(
-            self._sent.request,
-            sent_at=self._sent_at,
-            echoes_prefill=dialect.prefill == "fields" and not dialect.streams,
-            server_budget=bool(dialect.thinking_budget_field),
-        )
+        sent = self.sent
+        kind: type[Reader] = sent.wire.ApiReader
+        return kind(sent.request, sent.dialect, sent.text_tools, self._sent_at)
+
+    @property
+    def rendered_prompt(self) -> str | None:
+        return self._reader.rendered_prompt
 
     async def run(self, http: Transport, body: bytes, slot: asyncio.Semaphore) -> Reply:
         fault = None
@@ -106,18 +106,20 @@ class Attempt:
                 self._listener.interrupted(self._reply(stopped))
             raise
         reply = self._conclude(fault)
-        if self._listener and self._reader.frames.whole:
-            await self._listener.hear(deltas_of(reply))
+        if self._listener and (deltas := self._reader.last_deltas(reply)):
+            await self._listener.hear(deltas)
         return reply
 
     async def _exchange(self, http: Transport, body: bytes, alarm: _Alarm) -> None:
         self._dispatched = True
-        response = await http.post(self._sent.wire.PATH, body, self._sent.dialect.keep_alive)
+        response = await http.post(self.sent.wire.PATH, body, self.sent.dialect.keep_alive)
         reader, listener, silence = self._reader, self._listener, self._model.timeout
         try:
             async for data in response.aiter_bytes():
                 before = reader.pieces
                 deltas = reader.feed(data)
+                if runaway := reader.check_thinking():
+                    deltas += reader.new_deltas()
                 if deltas and listener:
                     alarm.move(math.inf)  # a slow reader is not a silent server
                     await listener.hear(deltas)
@@ -127,7 +129,7 @@ class Attempt:
                     alarm.move(self._deadline(silence))
                 if reader.error and not reader.complete:
                     return
-                if reader.thinking and (runaway := reader.runaway):
+                if runaway:
                     self._hung_up = runaway
                     return
         finally:
@@ -137,8 +139,19 @@ class Attempt:
             await listener.hear(deltas)
 
     def _deadline(self, silence: float) -> float:
-        limit = self._end if self._reader.answering else self._answer_by
-        return min(limit, self._clock() + silence)
+        if self._reader.answering:
+            return min(self._end, self._clock() + silence)
+        if silence < math.inf and (limit := self.sent.request.time_limit):
+            self._follow_pace(limit)
+        return min(self._answer_by, self._clock() + silence)
+
+    def _follow_pace(self, limit: float) -> None:
+        """Stop the thought when the time left is just enough for an answer at this speed."""
+        reader = self._reader
+        if reader.first_output is not None and reader.output_tokens >= TELLING_TOKENS:
+            writing = monotonic() - self._sent_at - reader.first_output
+            pace = Pace(reader.first_output, writing / reader.output_tokens)
+            self._answer_by = self._end - time_reserve(limit, pace)
 
     def _timed_out(self) -> Fault | None:
         if self._deadline(math.inf) <= self._clock() + 0.01:
@@ -192,7 +205,7 @@ class Attempt:
         message = f"{self._url} answered {refusal.status}: {refusal.message.rstrip('.')}."
         if refusal.is_bad_call:
             fault = Fault("bad_call", message)
-        elif not self._reader.pieces and (lesson := refusal.lesson(self._sent)):
+        elif not self._reader.pieces and (lesson := refusal.lesson(self.sent)):
             self.lesson, fault = lesson, Fault("adapted", message)
         elif refusal.is_overflow:
             self.lesson = {"context_window": refusal.window} if refusal.window else {}

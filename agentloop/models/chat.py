@@ -7,8 +7,9 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..exchange import Prefill, Request, ToolSchema
+from ..exchange import Request, ToolSchema
 from ..messages import SIGNATURE_FIELDS, Image, Message, Reasoning, ToolCall
+from . import prefill
 from .frames import BadReply
 from .providers import Dialect
 from .reader import DraftCall, Reader
@@ -28,31 +29,14 @@ def settings(request: Request, dialect: Dialect, effort: str | None) -> dict[str
         body["tool_choice"] = request.tool_choice
     elif request.tool_choice != "auto":
         body["tool_choice"] = {"type": "function", "function": {"name": request.tool_choice}}
-    if prefill := request.prefill:
-        to_content = dialect.prefill == "fields" and prefill.closed and not prefill.text
-        body["continue_final_message"] = "content" if to_content else True
-        body["add_generation_prompt"] = False
+    if request.prefill:
+        body |= prefill.settings(request.prefill, dialect)
     return body
 
 
 def tool(schema: ToolSchema) -> dict[str, Any]:
     function = {"name": schema.name, "description": schema.description}
     return {"type": "function", "function": {**function, "parameters": schema.parameters}}
-
-
-def prefill_turn(prefill: Prefill, dialect: Dialect) -> dict[str, Any]:
-    if dialect.prefill == "fields":
-        return {
-            "role": "assistant",
-            "content": prefill.text,
-            "reasoning_content": prefill.reasoning,
-        }
-    tag, content = prefill.form if prefill.form in TAG_NAMES else "think", prefill.text
-    if not prefill.closed:
-        content = f"<{tag}>\n{prefill.reasoning}"
-    elif trace := prefill.reasoning.strip("\n"):
-        content = f"<{tag}>\n{trace}\n</{tag}>\n\n{content}"
-    return {"role": "assistant", "content": content}
 
 
 def turns(messages: Sequence[Message], index: int, dialect: Dialect, origin: str) -> list[Any]:
@@ -178,6 +162,8 @@ class ApiReader(Reader):
         document = document[0] if isinstance(document, list) else document
         if isinstance(status := document.get("base_resp"), dict) and status.get("status_code"):
             return {"error": {"message": status.get("status_msg")}}  # MiniMax
+        if isinstance(dry_run := document.get("_debug_info"), dict):  # Ollama
+            self.rendered_prompt = str(dry_run.get("rendered_template"))
         if not (document.get("choices") or document.get("error") or "message" in document):
             raise BadReply("JSON that is not a chat completion. Check base_url and api")
         return document if "choices" in document else {"error": document.get("error") or document}

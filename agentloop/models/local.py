@@ -56,8 +56,9 @@ def _program() -> str:
     if program := shutil.which("llama-server"):
         return program
     raise ConfigError(
-        "A local model needs llama-server on PATH. Install it with `brew install llama.cpp`, "
-        "`conda install -c conda-forge llama.cpp` or `winget install llama.cpp`."
+        "A local model needs llama-server on PATH. Install it with `brew install llama.cpp` or "
+        "`winget install llama.cpp`, or from https://github.com/ggml-org/llama.cpp/releases. "
+        "(conda-forge's x86-64 build works, but is about nine times slower.)"
     )
 
 
@@ -119,6 +120,8 @@ class _Server:
             self.port: int = probe.getsockname()[1]
         self.key = secrets.token_urlsafe()  # other users and web pages can reach a loopback port
         self._deadline = time.monotonic() + _LOADING_SECONDS
+        if sys.stderr and sys.stderr.isatty():  # a person would otherwise wait in silence
+            print(f"Loading {printable(model.name)}", file=sys.stderr)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         command = [program, "-m", str(model), "--host", "127.0.0.1", "--port", str(self.port)]
         command += ["-c", str(window), "-np", "1", "--jinja", "--no-webui", "--offline"]

@@ -8,35 +8,42 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 from ..core.budget import DEFAULT_CEILING
 from ..errors import ConfigError, ModelError, check_positive
-from ..exchange import Listener, Price, Reply, Request, Traits
+from ..exchange import Fault, Listener, Price, Reply, Request, Traits
 from ..messages import Message, Usage
 from ..per_loop import loop_scope
 from ..telemetry.capture import keep_secret
 from ..telemetry.logs import log
 from ..text import encodable, weigh
-from . import prices
+from . import prefill, prices
 from .attempt import Attempt
 from .catalogue import Listing, find_listing, read_catalogue
 from .encoder import Encoder, prepare
 from .endpoint import Endpoint, checked_headers, find_provider, resolve
 from .frames import BadReply, parse
-from .providers import PROVIDERS, Dialect, Provider
-from .transport import Refused, Transport, read_at_most
+from .providers import PROVIDERS, UNKNOWN, Dialect, Provider
+from .template import Template
+from .transport import Refused, Transport, Unreachable, read_at_most
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
 _CATALOGUE_SECONDS = 5
 _LARGEST_CATALOGUE = 16 * 2**20
+_TEXT_TOOL_TOKENS = 128  # what explains the form of a call, where the server does not
 _LOOP_OWNED = frozenset((
     "model", "messages", "input", "tools", "tool_choice", "stream", "n",
     "max_tokens", "max_completion_tokens", "max_output_tokens",
 ))  # fmt: skip
+
+
+class _NotUpYet(ModelError):
+    """The server may well give this page later."""
 
 
 @dataclass
@@ -56,6 +63,8 @@ class Model:
         name: The server's name for it, `"provider:name"`, or `"local[:FILE or OWNER/REPO]"`.
         provider: A provider's name or row, which sets the URL, the key variable and the dialect.
         base_url: The address that `/chat/completions` is appended to.
+        tool_format: How calls and results travel: in the API's own fields, or as text for a chat
+            template or a server that cannot carry them. "auto" finds out from the server.
         timeout: The longest silence in seconds, once output has begun.
         first_output_timeout: The longest wait for the first output.
         retries: How often a request is tried again after a fault that may pass.
@@ -75,6 +84,7 @@ class Model:
         api_key: str | None = None,
         api: Literal["chat", "responses"] | None = None,
         stream: bool = True,
+        tool_format: Literal["auto", "native", "text"] = "auto",
         context_window: int | None = None,
         max_output_tokens: int | None = None,
         timeout: float = 180,
@@ -99,6 +109,10 @@ class Model:
             raise ConfigError(f"retries must be a whole number, zero or more, not {retries!r}.")
         if api not in (None, "chat", "responses"):
             raise ConfigError(f"api must be 'chat' or 'responses', not {api!r}.")
+        if tool_format not in ("auto", "native", "text"):
+            raise ConfigError(
+                f"tool_format must be 'auto', 'native' or 'text', not {tool_format!r}."
+            )
         if owned := _LOOP_OWNED.intersection(extra_body or ()):
             raise ConfigError(f"extra_body cannot set {min(owned)!r}. Use Agent, Budget or Model.")
         if not isinstance(price, Price | tuple | None):
@@ -121,20 +135,24 @@ class Model:
         row = self.endpoint.provider
         self.name, self.api = self.endpoint.name, api or row.api
         self.origin = self.endpoint.base_url or name  # a local server's port is new every time
-        self.dialect = replace(
-            row.dialect,
-            streams=stream and row.dialect.streams,
-            context_window=context_window or row.dialect.context_window,
-            max_output_tokens=max_output_tokens or row.dialect.max_output_tokens,
-        )
+        chosen = {
+            "streams": None if stream else False,
+            "tool_format": None if tool_format == "auto" else tool_format,
+            "context_window": context_window,
+            "max_output_tokens": max_output_tokens,
+        }
+        self._chosen: dict[str, Any] = {k: v for k, v in chosen.items() if v is not None}
         if self.api == "responses":  # which has none of these extensions
-            self.dialect = replace(
-                self.dialect, prefill=None, thinking_off={}, thinking_budget_field=None
-            )
+            self._chosen |= {"prefill": None, "thinking_off": {}, "thinking_budget_field": None}
+        self.dialect = replace(row.dialect, **self._chosen)
+        # A server on plain HTTP is the user's own, and may be an unnamed llama-server.
+        may_be_llama = row is UNKNOWN and self.endpoint.base_url.startswith("http://")
+        self._template_page = (PROVIDERS["llama.cpp"] if may_be_llama else row).template_page
         self.timeout, self.first_output_timeout = timeout, first_output_timeout
         self.price = Price(*price) if isinstance(price, tuple) else price
         self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
         self.has_answered = False
+        self.template = Template()
         sampling = {"temperature": temperature, "top_p": top_p, "seed": seed}
         self._extra_body = {k: v for k, v in sampling.items() if v is not None} | {
             **(extra_body or {})
@@ -158,6 +176,8 @@ class Model:
             streams=self.dialect.streams,
             price=self.price,
             retries=self._retries,
+            template_tokens=self.dialect.template_tokens
+            + (0 if self.dialect.takes_tools else _TEXT_TOOL_TOKENS),
         )
 
     async def complete(self, prompt: str) -> Reply:
@@ -187,9 +207,8 @@ class Model:
     async def get_ready(self, need_price: bool = False) -> None:
         """Find out what a run must know before its first request."""
         await self._start()
+        await self._ask_server()
         row = self.endpoint.provider
-        if row.catalogue:
-            await self._read_catalogue()
         if not (self.price or self._prices_read) and (need_price or row.price_list):
             self._prices_read = True
             self.price = (
@@ -201,15 +220,43 @@ class Model:
         self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
     ) -> Reply:
         """Send one request. What goes wrong is in the reply's `fault`, and is learned from."""
+        if request.recoveries:
+            await self._ask_server()  # it may have been loading when the run began
         sent = prepare(self.api, request, self.dialect, self._extra_body)
         if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
             log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
+        unchecked = self.dialect.prefill == "open_turn" and not self.dialect.prefill_checked
+        if sent.request.prefill and unchecked:
+            return await self._check_prefill_first(request, listener, encoder)
+        return await self._send(request, Attempt(self, sent, listener), encoder)
+
+    async def _check_prefill_first(
+        self, request: Request, listener: Listener | None, encoder: Encoder | None
+    ) -> Reply:
+        """Ask for the rendered prompt, which costs no tokens, before trusting a prefill."""
+        began, whole = monotonic(), replace(self.dialect, streams=False)
+        sent = prepare(self.api, request, whole, self._extra_body | prefill.DRY_RUN)
+        assert sent.request.prefill
+        dry_run = Attempt(self, sent, listener)
+        reply = await self._send(request, dry_run, encoder)
+        if (prompt := dry_run.rendered_prompt) is None:  # an older server simply replies
+            self._learn(prefill_checked=not reply.fault)
+            return reply
+        is_open = prefill.is_left_open(prompt, sent.request.prefill, whole)
+        self._learn(prefill_checked=True, prefill=whole.prefill if is_open else None)
+        if request.prefill and not is_open:
+            why = f"The chat template of {self.name} does not let a reply be continued."
+            return Reply(fault=Fault("adapted", why))
+        return await self.attempt(_later(request, monotonic() - began), listener, encoder)
+
+    async def _send(self, request: Request, attempt: Attempt, encoder: Encoder | None) -> Reply:
+        sent, link = attempt.sent, self._link()
         body = (encoder or Encoder()).encode(self.name, self.origin, sent)
-        link, attempt = self._link(), Attempt(self, sent, listener)
+        dialect = self.dialect
         reply = await attempt.run(link.http, body, link.slots)
         reply.restarted |= bool(request.prefill and not sent.request.prefill)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
-        self._undo_what_did_not_help(reply, sent.dialect, bool(attempt.lesson))
+        self._undo_what_did_not_help(reply, dialect, bool(attempt.lesson))
         if attempt.lesson:
             self._learn(**attempt.lesson)
             log("info", "dialect_learned", model=self.name, changed=sorted(attempt.lesson))
@@ -280,6 +327,35 @@ class Model:
     def _learn(self, **changes: Any) -> None:
         self.dialect = replace(self.dialect, **changes)
 
+    async def _ask_server(self) -> None:
+        await self._read_template()
+        if self.endpoint.provider.catalogue:
+            await self._read_catalogue()
+
+    async def _read_template(self) -> None:
+        """Send tools as text if the server says that its chat template would lose them."""
+        if not self._template_page:
+            return
+        async with self._link().reading_catalogue:
+            if not self._template_page:
+                return
+            try:
+                page = await self._get(self._template_page)
+                if isinstance(page, dict) and page.get("role") == "router":  # of several models
+                    page = await self._get(f"{self._template_page}?model={quote(self.name)}")
+            except _NotUpYet:
+                return
+            except ModelError:
+                page = None
+            self._template_page = None
+            if not (template := Template.read(page)):
+                return
+            if self.endpoint.provider is UNKNOWN:
+                self.endpoint = replace(self.endpoint, provider=PROVIDERS["llama.cpp"])
+                self.dialect = replace(self.endpoint.provider.dialect, **self._chosen)
+            self.template = template
+            self._learn(**template.changes_to(self.dialect))
+
     async def _read_catalogue(self) -> None:
         if self._catalogue_read:
             return
@@ -288,6 +364,8 @@ class Model:
                 return
             try:
                 page = await self._get(self.endpoint.provider.catalogue or "models")
+            except _NotUpYet:
+                return
             except ModelError:
                 page = None
                 log("info", "catalogue_unavailable", model=self.name)
@@ -306,11 +384,21 @@ class Model:
             async with asyncio.timeout(_CATALOGUE_SECONDS):
                 return parse(await read_at_most(await http.get(url), _LARGEST_CATALOGUE))
         except Refused as refused:
-            problem = f"it answered {refused.status}"
+            problem, may_pass = f"it answered {refused.status}", refused.status == 503
         except BadReply as bad:
-            problem = str(bad)
+            problem, may_pass = str(bad), False
         except http.errors as error:
-            problem = str(error) or "it timed out"
-        raise ModelError(
+            problem, may_pass = str(error) or "it timed out", isinstance(error, Unreachable)
+        raise (_NotUpYet if may_pass else ModelError)(
             self.without_secrets(f"Could not read {url}: {problem}. Check URL and key.")
         )
+
+
+def _later(request: Request, passed: float) -> Request:
+    """The same request, with its deadlines where they were."""
+    seconds, to_answer = request.seconds, request.seconds_to_answer
+    return replace(
+        request,
+        seconds=seconds and seconds - passed,
+        seconds_to_answer=to_answer and to_answer - passed,
+    )

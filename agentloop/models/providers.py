@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..exchange import PLAIN_TEMPLATE
+
 
 @dataclass(frozen=True, kw_only=True)
 class Dialect:
@@ -19,9 +21,25 @@ class Dialect:
     """The efforts that the model takes. None means unknown; empty means none at all."""
     thinking_off: dict[str, Any] = field(default_factory=dict)
     """Body fields that turn thinking off. Without them, the lowest effort is sent."""
+    thinking_on: dict[str, Any] = field(default_factory=dict)
+    """Body fields that go with an effort, for a model that otherwise does not think."""
+    answer_tag: str | None = None
+    """The tag that the model puts around an answer that follows a thought."""
     thinking_budget_field: str | None = None
-    prefill: Literal["fields", "tags"] | None = None
-    """How a trace is handed back to be continued: in its own field, or tagged in `content`."""
+    """It cuts in mid-sentence, so it is used only where there is no `prefill`."""
+    prefill: Literal["fields", "tags", "open_turn"] | None = None
+    """How a trace is handed back to be continued: in its own field, or tagged in `content`.
+
+    "open_turn" is tags with no flag, for a server that goes on if the chat template lets it.
+    """
+    prefill_checked: bool = False
+    """The template has been seen to leave such a turn open."""
+    tool_format: Literal["auto", "native", "text"] = "auto"
+    """How calls and results travel. "auto" is native until the server shows that it needs text."""
+    takes_tools: bool = True
+    """False if the `tools` field is refused or dropped, so that schemas travel as text too."""
+    template_tokens: int = PLAIN_TEMPLATE
+    """What the server may add to a prompt."""
     forcing: Literal["named", "required", "none"] = "named"
     """The strongest `tool_choice` that the server honours."""
     alternating_roles: bool = False
@@ -50,6 +68,8 @@ class Provider:
     """Its id in genai-prices."""
     catalogue_lists_all: bool = True
     """False if it has only the models that are loaded."""
+    template_page: str | None = None
+    """Where it says what its chat template can render, as llama-server does."""
 
 
 UNKNOWN = Provider("openai_compatible", "", needs_key=False)
@@ -63,6 +83,7 @@ def register(provider: Provider) -> None:
 
 _DISABLED = {"thinking": {"type": "disabled"}}
 _TEMPLATE_SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
+_DEFAULT_SYSTEM_PROMPT = 256  # an open model's template may hold one: SmolLM3's takes 245 tokens
 
 for _row in (
     Provider(
@@ -81,24 +102,31 @@ for _row in (
         Dialect(
             prefill="fields", thinking_off=_TEMPLATE_SWITCH, forcing="required",
             thinking_budget_field="thinking_budget_tokens", keep_alive=False,
+            template_tokens=_DEFAULT_SYSTEM_PROMPT,
+        ),
+        catalogue="models", template_page="../props", needs_key=False,
+    ),
+    Provider(
+        "vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY",
+        Dialect(
+            prefill="tags", thinking_budget_field="thinking_token_budget",
+            template_tokens=_DEFAULT_SYSTEM_PROMPT,
         ),
         catalogue="models", needs_key=False,
     ),
     Provider(
-        "vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY",
-        Dialect(prefill="tags", thinking_budget_field="thinking_token_budget"),
+        "sglang", "http://127.0.0.1:30000/v1", "SGLANG_API_KEY",
+        Dialect(prefill="tags", template_tokens=_DEFAULT_SYSTEM_PROMPT),
         catalogue="models", needs_key=False,
     ),
     Provider(
-        "sglang", "http://127.0.0.1:30000/v1", "SGLANG_API_KEY", Dialect(prefill="tags"),
-        catalogue="models", needs_key=False,
-    ),
-    Provider(
-        "ollama", "http://127.0.0.1:11434/v1", "OLLAMA_API_KEY", Dialect(forcing="none"),
+        "ollama", "http://127.0.0.1:11434/v1", "OLLAMA_API_KEY",
+        Dialect(prefill="open_turn", forcing="none", template_tokens=_DEFAULT_SYSTEM_PROMPT),
         catalogue="/api/ps", catalogue_lists_all=False, needs_key=False,
     ),
     Provider(
-        "lmstudio", "http://127.0.0.1:1234/v1", "LM_API_TOKEN", Dialect(forcing="required"),
+        "lmstudio", "http://127.0.0.1:1234/v1", "LM_API_TOKEN",
+        Dialect(forcing="required", template_tokens=_DEFAULT_SYSTEM_PROMPT),
         needs_key=False,
     ),
     Provider(

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Literal
 
+from ..core.closing import SPILL_SAMPLE, is_spill
+from ..core.printed import find_printed
 from ..core.watch import RepetitionWatch
-from ..exchange import Delta, Reply, Request
+from ..exchange import Delta, Reply, Request, deltas_of
 from ..messages import ToolCall, Usage, too_deep
+from .answer_wrapper import AnswerWrapper
+from .call_filter import CallFilter
 from .frames import LARGEST_DOCUMENT, BadReply, Frames
+from .prefill import after_echo, starts_over, tag_of
+from .providers import Dialect
 from .splitter import TAG_NAMES, Splitter
 
 _BYTES_PER_TOKEN = 4
@@ -29,11 +35,13 @@ class DraftCall:
 
 class Reader:
     def __init__(
-        self, request: Request, *, sent_at: float = 0, echoes_prefill: bool, server_budget: bool
+        self, request: Request, dialect: Dialect, text_tools: Sequence[str] = (), sent_at: float = 0
     ) -> None:
         self.request, self.frames = request, Frames()
         self.finish_reason = self.id = self.model = self.form = ""
         self.error: Any = None
+        self.rendered_prompt: str | None = None
+        """What a dry run brings in place of a reply."""
         self.refusal: list[str] = []
         self.usage: dict[str, Any] = {}
         self.calls: list[DraftCall] = []
@@ -45,20 +53,38 @@ class Reader:
         self._said: list[str] = []
         self._deltas: list[Delta] = []
         self._bytes = self._thought_bytes = self._thought_pieces = 0
+        self._said_bytes = 0
         self._sent_at = sent_at
-        self._first_output: float | None = None
+        self.first_output: float | None = None
         self._thinking_span: tuple[float, float] | None = None
 
         prefill = request.prefill
-        self._echoes, self._server_budget = echoes_prefill and bool(prefill), server_budget
+        self._echoes = bool(prefill) and dialect.prefill == "fields" and not dialect.streams
+        self._server_budget = bool(dialect.thinking_budget_field and not dialect.prefill)
         self._watch = RepetitionWatch(prefill.reasoning if prefill and not prefill.closed else "")
-        reopened = prefill and not prefill.closed and prefill.form in TAG_NAMES and not self._echoes
         self._splitter = Splitter(
-            inside=prefill.form if prefill and reopened else "",
+            inside=self._reopened_tag(dialect),
             earlier=prefill.text if prefill and not self._echoes else "",
         )
+        self._unparsed_prefill = bool(prefill) and dialect.prefill == "open_turn"
         # A model whose thought was closed for it may think on, and close it a second time.
-        self._forced_shut = server_budget or bool(prefill and prefill.closed)
+        self._forced_shut = bool(dialect.thinking_budget_field or (prefill and prefill.closed))
+        self._may_spill = self._forced_shut and request.watch_for_spill
+        self._opening = prefill.text if prefill and prefill.opens_call else ""
+        self._text_tools = text_tools
+        self._wrapper = None
+        if dialect.answer_tag:
+            is_open = bool(prefill and prefill.text and not self._opening)
+            self._wrapper = AnswerWrapper(dialect.answer_tag, is_open=is_open)
+        self._call_filter = CallFilter(self._opening) if text_tools else None
+
+    def _reopened_tag(self, dialect: Dialect) -> str:
+        """The tag that a prefill has left open, if the rest of its thought comes as content."""
+        prefill = self.request.prefill
+        if not prefill or prefill.closed or self._echoes:
+            return ""
+        in_content = prefill.form in TAG_NAMES or dialect.prefill == "open_turn"
+        return tag_of(prefill) if in_content else ""
 
     def read(self, documents: Iterable[Any]) -> None:
         raise NotImplementedError
@@ -75,17 +101,33 @@ class Reader:
         except (TypeError, AttributeError, LookupError, ValueError) as error:
             raise BadReply(f"JSON of an unexpected shape ({error})") from None
         if data is None or self.frames.done:
-            self._take(self._splitter.feed("", final=True))
-        if self.pieces > pieces and self._first_output is None:
-            self._first_output = monotonic() - self._sent_at
+            self._take(self._splitter.feed(self._unwrapped("", final=True), final=True))
+        if self.pieces > pieces and self.first_output is None:
+            self.first_output = monotonic() - self._sent_at
+        return self.new_deltas()
+
+    def new_deltas(self) -> list[Delta]:
         deltas, self._deltas = self._deltas, []
-        return [] if self.frames.whole else deltas
+        if self.frames.whole:
+            return []
+        return self._call_filter.feed(deltas) if self._call_filter else deltas
+
+    def last_deltas(self, reply: Reply) -> list[Delta]:
+        """What a listener has not yet heard of the finished reply."""
+        if self.frames.whole:
+            return deltas_of(reply)
+        # A call that was cut off is thrown away, so it need never be shown.
+        is_cut_call = reply.truncated and find_printed(reply.text, ())
+        is_call = reply.calls_in_text or self._opening or is_cut_call
+        return self._call_filter.release() if self._call_filter and not is_call else []
 
     def think(self, pieces: list[str], form: str) -> None:
         """Take reasoning that came in a field of its own."""
         if not self.form:
             self.form = form
             self._splitter.lone_tag_counts &= self._forced_shut
+            if self._unparsed_prefill:  # the model has begun afresh, so content is the answer
+                self._splitter.inside = ""
         self.pieces += len(pieces)
         self._thought_pieces += len(pieces)
         self._take([("reasoning", "".join(pieces))])
@@ -93,7 +135,14 @@ class Reader:
     def say(self, pieces: list[str]) -> None:
         """Take content, which may have thinking tags in it."""
         self.pieces += len(pieces)
-        self._take(self._splitter.feed("".join(pieces)))
+        self._take(self._splitter.feed(self._unwrapped("".join(pieces))))
+
+    def _unwrapped(self, content: str, final: bool = False) -> str:
+        """With no thought before it, the tag is part of an honest answer."""
+        prefill = self.request.prefill
+        if self._wrapper and (self.form or (prefill and prefill.reasoning)):
+            return self._wrapper.feed(content, final)
+        return content
 
     def take_back(self, musing: str, answer: str) -> None:
         """Of what has been said, only `answer` turns out to be one."""
@@ -111,11 +160,12 @@ class Reader:
     def answering(self) -> bool:
         return bool(self._said or self.calls) and not self.thinking
 
-    @property
-    def runaway(self) -> Literal["repetition", "allowance"] | None:
+    def check_thinking(self) -> Literal["repetition", "allowance"] | None:
         """Why the thinking so far calls for hanging up, if it does."""
         if self.complete:
             return None
+        if not self.thinking:
+            return "allowance" if self._may_spill and self._take_back_spill() else None
         if self._repeating:
             return "repetition"
         allowance = self.request.reasoning_tokens or math.inf
@@ -123,9 +173,29 @@ class Reader:
         most = allowance * 1.25 + 32 if self._server_budget else allowance
         return "allowance" if self._thought_tokens > most else None
 
+    def _take_back_spill(self) -> bool:
+        """Count the answer so far as thought, if it is that and has passed the allowance."""
+        allowance = self.request.reasoning_tokens or math.inf
+        if self.output_tokens <= allowance:
+            return False
+        said = "".join(self._said)
+        # A thought that ended far short of its allowance was not shut by it.
+        was_shut = self.request.prefill or self._thought_tokens * 2 > allowance
+        if self.calls or not (was_shut and is_spill(said)):
+            self._may_spill = len(said) < SPILL_SAMPLE
+            return False
+        self.take_back(said, "")
+        return True
+
+    @property
+    def output_tokens(self) -> int:
+        """An estimate of the output so far."""
+        return max(self.pieces, (self._thought_bytes + self._said_bytes) // _BYTES_PER_TOKEN)
+
     @property
     def _thought_tokens(self) -> int:
-        return max(self._thought_pieces, -(-self._thought_bytes // _BYTES_PER_TOKEN))
+        pieces = self._thought_pieces if self._said or self.calls else self.pieces
+        return max(pieces, -(-self._thought_bytes // _BYTES_PER_TOKEN))
 
     def reply(self, origin: str) -> Reply:
         reasoning, text = "".join(self._thought), "".join(self._said)
@@ -139,10 +209,18 @@ class Reader:
             ToolCall.parse(call.id, call.name, "".join(call.pieces), call.signature or None)
             for call in self.calls
         ]
+        if self._opening and text and not (restarted or calls):
+            text = self._opening + text
+        printed = None
+        if self._text_tools and self.complete and not (calls or truncated):
+            printed = find_printed(text, self._text_tools)
+        if printed and printed.calls:
+            text, calls = printed.before, list(printed.calls)
         return Reply(
             reasoning=reasoning,
             text=text,
             tool_calls=tuple(calls),
+            calls_in_text=bool(printed and printed.calls),
             usage=usage,
             truncated=truncated,
             finish_reason=self.finish_reason,
@@ -153,7 +231,8 @@ class Reader:
             recanted=self._recanted and bool(self.request.prefill),
             id=self.id,
             model=self.model,
-            first_output=self._first_output,
+            first_output=self.first_output,
+            seconds=monotonic() - self._sent_at,
             thinking=self._thinking_span,
         )
 
@@ -169,11 +248,12 @@ class Reader:
                 self._deltas.append(delta)
                 text, self._said = "".join(self._said).lstrip(), []
                 self._take([("reasoning", text)] if text else [])
-                self.thinking, self._recanted = False, True
+                self.thinking, self._recanted, self._may_spill = False, True, False
                 continue
             self._deltas.append(delta)
             if kind == "text":
                 self._said.append(text)
+                self._said_bytes += len(text)
                 self.thinking = self.thinking and text.isspace()
                 continue
             self._thought.append(text)
@@ -181,18 +261,21 @@ class Reader:
             self.thinking = True
             self._repeating = self._repeating or self._watch.repeats_after(text)
             now = monotonic() - self._sent_at
-            start = self._thinking_span[0] if self._thinking_span else self._first_output or now
+            start = self._thinking_span[0] if self._thinking_span else self.first_output or now
             self._thinking_span = (0 if self.frames.whole else start, now)
 
     def _without_prefill(self, reasoning: str, text: str) -> tuple[str, str, bool]:
         """Only what is new, and whether the server began afresh instead of going on."""
         if not (prefill := self.request.prefill) or not (reasoning or text):
             return reasoning, text, False
+        if self._unparsed_prefill and not prefill.closed:
+            # Going on, the model would not open a thought, and the server would see none.
+            again = f"<{tag_of(prefill)}>"
+            if self.form or reasoning.lstrip().startswith(again):
+                return reasoning.lstrip().removeprefix(again), text, True
         if self._echoes:
-            new_reasoning, new_text = (
-                _after(prefill.reasoning, reasoning),
-                _after(prefill.text, text),
-            )
+            new_reasoning = after_echo(prefill.reasoning, reasoning)
+            new_text = after_echo(prefill.text, text)
             if new_reasoning is None or new_text is None:
                 return reasoning, text, True
             if not (new_reasoning.strip() or new_text or self.calls) and _CUT.search(
@@ -200,7 +283,7 @@ class Reader:
             ):
                 return reasoning, text, True  # the same words again, cut at the same place
             reasoning, text = new_reasoning, new_text
-        elif _starts_over(prefill.reasoning, reasoning) or _starts_over(prefill.text, text):
+        elif starts_over(prefill.reasoning, reasoning) or starts_over(prefill.text, text):
             return reasoning, text, True
         if prefill.closed and not reasoning.strip():
             reasoning = ""
@@ -231,7 +314,7 @@ class Reader:
         split = bool(reasoning) and not thought
         if split:
             thought = max(1, round(output * written / (written + other)))
-            if other and written / 6 <= self._thought_pieces < output:
+            if other and not self._recanted and written / 6 <= self._thought_pieces < output:
                 thought = self._thought_pieces  # the server streams token by token
         cost = usage.get("cost")
         return Usage(
@@ -248,17 +331,3 @@ class Reader:
 def _count(usage: Any, name: str) -> int:
     value = usage.get(name) if isinstance(usage, dict) else None
     return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
-
-
-def _starts_over(prefill: str, new: str) -> bool:
-    """Whether a text opens as the prefill did. In a table or a list, any row might."""
-    opening = prefill.lstrip()[:16]
-    return len(opening) >= 8 and new.lstrip().startswith(opening) and prefill.count(opening) == 1
-
-
-def _after(prefill: str, echoed: str) -> str | None:
-    """What follows the prefill in a whole reply. Templates may trim the prefill's edges."""
-    for start in (prefill, prefill.lstrip(), prefill.strip()):
-        if echoed.startswith(start):
-            return echoed[len(start) :]
-    return None

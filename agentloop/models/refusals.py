@@ -23,6 +23,17 @@ _NO = (
 )
 _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens|output tokens|completion tokens"
 _SETTING = r"(?:(?:parameter|argument|field|name|supplied|loc)\W+(?:body\W+)?{0}\b|^\W*{0}\b| {0}$)"
+_TOOLS = r"(?:tools|(?:tool|function)[ _-](?:use|calling|calls))\b(?!\W?[\[.]\d)"
+_NO_TOOLS = (
+    rf".*(?:(?:not support|n't support|endpoints found that support)\W+{_TOOLS}"
+    rf"|{_TOOLS}\W+(?:param\w* )?(?:is |are )?(?:currently )?(?:not|un)(?: currently)? ?"
+    r"(?:supported|enabled|available)(?!.*(?:effort|stream|logprobs|response_format|json))"
+    r"|--tool-call-parser|--enable-auto-tool-choice|requires --jinja"
+    r"|(?:unsupported|unknown|unrecogni[sz]ed) (?:request )?(?:param|argument|field)[\w ]*\W+"
+    r"tools\b(?!\W?[\[.]\d))"
+)
+_NO_TOOL_TURNS = _NO + r".*(?:role\W+tool\b|\btool\W+role|roles are supported)"
+_FROM_TEMPLATE = re.compile("must alternate|roles are supported|prefill|--jinja")
 _OVERFLOW = re.compile(
     r"context[_ ]length|context size|context window|context limit|exceed_context|max_model_len"
     r"|reduce the length of the messages|prompt is too long|maximum prompt length"
@@ -114,8 +125,9 @@ class Refusal:
     def lesson(self, sent: Outgoing) -> Lesson | None:
         """A change of dialect that would have avoided this refusal."""
         # llama-server reports its chat template's complaints as 500s.
-        from_template = self.status == 500 and re.search("must alternate|prefill", self.text)
-        if self.status not in (400, 402, 413, 415, 422, 501) and not from_template:
+        from_template = self.status == 500 and _FROM_TEMPLATE.search(self.text)
+        no_route = self.status == 404 and "support tool use" in self.text  # OpenRouter
+        if self.status not in (400, 402, 413, 415, 422, 501) and not (from_template or no_route):
             return None
         for pattern, learn in _LESSONS:
             lesson = learn(self, sent) if re.match(pattern, self.text) else None
@@ -175,8 +187,30 @@ def _drop_field(refusal: Refusal, sent: Outgoing) -> Lesson | None:
 def _weaken_forcing(refusal: Refusal, sent: Outgoing) -> Lesson | None:
     if sent.request.tool_choice == "auto":
         return None
-    hopeless = sent.request.tool_choice == "required" or re.search("think|reason", refusal.text)
+    is_keyword = sent.request.tool_choice in ("required", "none")
+    hopeless = is_keyword or re.search("think|reason", refusal.text)
     return {"forcing": "none" if hopeless else "required"}
+
+
+def _send_tools_as_text(refusal: Refusal, sent: Outgoing) -> Lesson | None:
+    dialect, request = sent.dialect, sent.request
+    if dialect.tool_format == "native":
+        return None
+    if request.tools:
+        return {"tool_format": "text", "takes_tools": False}
+    return _send_calls_as_text(refusal, sent)
+
+
+def _send_calls_as_text(refusal: Refusal, sent: Outgoing) -> Lesson | None:
+    has_calls = any(message.tool_calls for message in sent.request.messages)
+    return {"tool_format": "text"} if has_calls and sent.dialect.tool_format == "auto" else None
+
+
+def _alternate_roles(refusal: Refusal, sent: Outgoing) -> Lesson | None:
+    # A template that complains even of alternating turns knows no tool role.
+    if sent.dialect.alternating_roles:
+        return _send_calls_as_text(refusal, sent)
+    return {"alternating_roles": True}
 
 
 def _withhold_reasoning(refusal: Refusal, sent: Outgoing) -> Lesson | None:
@@ -207,6 +241,7 @@ _LESSONS: tuple[tuple[str, Callable[[Refusal, Outgoing], Lesson | None]], ...] =
         r"|maximum|fewer|lower|reduce|between|\[1,|[<>])",
         _lower_limit,
     ),
+    (_NO_TOOLS, _send_tools_as_text),
     (_NO + r".*tool.choice", _weaken_forcing),
     (_NO, _drop_field),
     (
@@ -217,7 +252,8 @@ _LESSONS: tuple[tuple[str, Callable[[Refusal, Outgoing], Lesson | None]], ...] =
     (_NO + r".*(?<![\w-])(?:reasoning|encrypted.content)(?!.effort)", _withhold_reasoning),
     (_NO + r".*\bstream(?:ing)?\b", _set(streams=False)),
     (_NO + r"(?=.*role).*'system'", _set(system_role="developer")),
-    (r".*(?:roles must alternate|role 'user' after role 'tool')", _set(alternating_roles=True)),
+    (r".*(?:roles must alternate|role 'user' after role 'tool')", _alternate_roles),
+    (_NO_TOOL_TURNS, _send_calls_as_text),
     (r"(?=.*call id).*length of 9", _set(short_call_ids=True)),
     (r"", _stop_prefilling),
 )

@@ -97,8 +97,8 @@ def _said(items: list[dict[str, Any]], commentary: bool) -> str:
 
 
 class ApiReader(Reader):
-    def __init__(self, request: Request, **options: Any) -> None:
-        super().__init__(request, **options)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._items: list[tuple[int, dict[str, Any]]] = []
         self._last_part: dict[str, Any] = {}
         self._thought_events: dict[Any, str] = {}

@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ..blocking import run_blocking
-from ..models.probe import examine
-from ..text import printable
-from .common import Exit, model_from, model_options
-from .display import Terminal
+from ...blocking import run_blocking
+from ...text import printable
+from ..common import Exit, model_from, model_options
+from ..display import Terminal
+from .examine import examine
 
 _MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", "bold red")}
 
@@ -41,7 +41,7 @@ def doctor(**options: Any) -> None:
 @model_options
 def models(name: str | None, **options: Any) -> None:
     """List a provider's or a server's models. With no argument, list the providers."""
-    from ..models.providers import PROVIDERS
+    from ...models.providers import PROVIDERS
 
     options["provider"] = name or options["provider"]
     if not (options["provider"] or options["base_url"] or options["model"]):

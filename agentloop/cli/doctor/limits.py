@@ -1,0 +1,54 @@
+"""Check what limits rest on: how a thought is ended, and what a last step will cost."""
+
+from __future__ import annotations
+
+from ...core.closing import is_spill
+from ...core.pace import BRIEF_ANSWER, TELLING_TOKENS, pace_after
+from ...exchange import PLAIN_TEMPLATE, Reply
+from ...models import Model
+from ...text import weigh
+from .probe import SHORT_THOUGHT, SUM, Finding
+
+
+def check_allowance(model: Model, answer: Reply) -> Finding:
+    """`answer` is what `Probe.ask_briefly` got."""
+    check = "thinking allowance"
+    if not model.traits.continues:
+        if field := model.dialect.thinking_budget_field:
+            return Finding("ok", check, f"sent as {field}, and watched in the stream")
+        return Finding("ok", check, "agentloop hangs up at it, and asks with thinking lowered")
+    if weigh(answer.reasoning) < SHORT_THOUGHT:
+        return Finding("ok", check, "agentloop would close a long thought; this one was short")
+    if answer.recanted or is_spill(answer.text):
+        fix = "None needed: that counts as thought, and the model is asked with thinking off."
+        return Finding("note", check, "the model thinks on in its answer after a close", fix)
+    return Finding("ok", check, "agentloop closed a thought at a sentence's end, and it held")
+
+
+def check_effort(model: Model) -> Finding | None:
+    if model.template.heeds_effort:
+        return None
+    seen = "the chat template ignores every effort but 'none'"
+    return Finding("note", "effort", seen, "To think less, set Budget(reasoning_tokens=...).")
+
+
+def check_template_size(model: Model, reply: Reply) -> Finding | None:
+    added = reply.usage.input_tokens - weigh(SUM)
+    if reply.usage.totals_estimated or added <= PLAIN_TEMPLATE:
+        return None
+    seen = f"the server adds about {added} tokens to each prompt"
+    if added <= model.traits.template_tokens:
+        return Finding("note", "hidden prompt", seen, "None needed: token limits allow for it.")
+    fix = "A run allows for it after its first reply. Leave that much slack in a tight token limit."
+    return Finding("note", "hidden prompt", seen, fix)
+
+
+def check_speed(reply: Reply) -> Finding | None:
+    pace = pace_after(reply, None)
+    if not (pace and pace.writing) or reply.usage.output_tokens < TELLING_TOKENS:
+        return None
+    seen = (
+        f"{1 / pace.writing:,.0f} tokens a second, so a time limit keeps "
+        f"{pace.seconds_for(BRIEF_ANSWER):,.0f} s or more for the answer (half of it at most)"
+    )
+    return Finding("ok", "speed", seen)
