@@ -10,6 +10,8 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+from agentloop.models.template import PROSE
+
 
 class _Handler(BaseHTTPRequestHandler):
     """Speaks HTTP/1.0, so the end of a reply is the end of its connection."""
@@ -79,8 +81,10 @@ def _without_template(page, request):
     if request["path"] != "/props" or not page.startswith("{"):
         return page
     props = json.loads(page)
-    marks = re.findall(r"if \w*thinking|<\w+></\w+>", props.get("chat_template", ""))
-    return json.dumps(props | {"chat_template": " ".join(marks)})
+    template = props.get("chat_template", "")
+    marks = re.findall(r"if \w*thinking|<\w+></\w+>", template)
+    marks += ["x" * len(prose) for prose in PROSE.findall(template)]
+    return json.dumps(props | {"chat_template": "\n".join(marks)})
 
 
 class Player(_Server):

@@ -7,7 +7,7 @@ import pytest
 from kit import ANSWER, TRACE, causes, model, watch
 from test_budget import lookup, researcher
 from thinker import Thinker, prose
-from wire import Deltas, Raw, call, limit, results, say, thinking_lowered, use
+from wire import Deltas, Raw, call, limit, refuse, results, say, thinking_lowered, use
 
 from agentloop import Agent, Budget, BudgetExhausted
 from agentloop.core.closing import whole_sentences
@@ -76,7 +76,11 @@ def test_thought_that_spills_into_the_answer_counts_and_is_stopped(serve):
 
 @pytest.mark.parametrize(
     "answer",
-    [prose(600, "honest"), f"Let me show you.\n{MUSING[:2000]}", f"```\n{MUSING[:2000]}\n```"],
+    [
+        "I remember it. I think of it. I need to go. " + prose(600, "honest"),
+        f"Let me show you.\n{MUSING[:2000]}",
+        f"```\n{MUSING[:2000]}\n```",
+    ],
     ids=["long", "to-the-reader", "quoted"],
 )
 def test_an_honest_answer_after_a_close_is_left_alone(serve, answer):
@@ -265,3 +269,23 @@ def test_the_tag_that_a_template_asks_for_around_an_answer(serve, stream, though
     _, shown, result = watch(Agent(model(server, stream=stream), reasoning_effort="high"))
     assert shown == result.output == answer
     assert server.requests[0]["chat_template_kwargs"]["thinking"] is True
+
+
+def test_an_older_ollama_is_not_trusted_to_go_on_with_an_answer(serve):
+    server = serve([say("It is 1", "length"), say("Sorry, it is 18."), say(ANSWER)])
+    _, shown, result = watch(Agent(model(server, provider="ollama"), budget=Budget(max_tokens=8)))
+    assert shown == result.output == ANSWER
+
+
+def test_a_server_that_refuses_the_choice_none_gets_no_tools_in_the_last_step(serve):
+    script = researcher()
+    refusal = refuse(422, "Input should be 'auto'")
+    server = serve(lambda body: refusal if body.get("tool_choice") == "none" else script(body))
+    agent = Agent(model(server), tools=[lookup], budget=Budget(steps=2, on_limit="return"))
+    assert agent.run_sync("Go").output == ANSWER and agent.model.dialect.forcing == "named"
+
+
+def test_a_plain_template_is_not_reserved_for(serve):
+    pages = {"/props": {"chat_template_caps": {}, "chat_template": "{{ messages }}"}}
+    agent = Agent(model(serve([say(ANSWER)], pages=pages)), budget=Budget(total_tokens=700))
+    assert agent.run_sync("?").status == "completed"

@@ -1,5 +1,6 @@
 """Tools as text: when it is chosen, what is sent, and that a result stays data."""
 
+import json
 import re
 
 import pytest
@@ -236,3 +237,27 @@ def test_doctor_sees_a_template_that_silently_loses_calls(serve):
     assert done.returncode == 1 and re.search("FAIL +tool results", done.stdout)
     assert "--tool-format text" in done.stdout
     assert cli("doctor", "--tool-format", "text", server=serve(script)).returncode == 0
+
+
+def test_a_call_is_judged_with_the_part_of_the_answer_that_came_before_a_cut(serve, weather):
+    server = serve([say("No. A call would look like ", "length"), say(CALL), say(ANSWER)])
+    llama = model(server, provider="llama.cpp", tool_format="text")
+    assert Agent(llama, tools=[weather], budget=Budget(max_tokens=9)).run_sync("?").output == ANSWER
+    assert weather.asked == []
+
+
+@pytest.mark.parametrize("text", ["A.\n<think>b</think> C", "<tool_call></tool_call>\n</think>\nD"])
+def test_markup_in_an_argument_is_only_text(serve, weather, stream, text):
+    written = json.dumps({"name": "get_weather", "arguments": {"city": text}})
+    server = serve([say(f"<tool_call>\n{written}\n</tool_call>", reasoning=TRACE), say(ANSWER)])
+    Agent(model(server, tool_format="text", stream=stream), tools=[weather]).run_sync("?")
+    assert weather.asked == [text]
+
+
+def test_a_result_that_only_resembles_a_call_forbids_nothing(serve):
+    def read(path: str) -> list:
+        return [{"name": "README.md"}, {"name": "read"}]
+
+    calls = [json.dumps({"name": "read", "arguments": {"path": p}}) for p in (".", "README.md")]
+    server = serve([*map(say, calls), say(ANSWER)])
+    assert Agent(model(server, tool_format="text"), tools=[read]).run_sync("?").recoveries == []

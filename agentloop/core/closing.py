@@ -18,10 +18,14 @@ _SENTENCE_END = re.compile(
     r"|(?<=\.\d)\.(?=\s)"
 )
 _LONGEST_SENTENCE = 600
+_CLAUSE_START = r"(?:^\s*|[.!?,\n]\s+|[。！？，\n])"
+_HESITATION = (
+    r"(?:but |oh,? |no,? )?wait[,.!]|hm+\b|alternatively,|okay, so|let me (?!know)|let's see"
+    r"|the user\b|等等|嗯|让我"
+)
+_HESITATES = re.compile(f"{_CLAUSE_START}(?:{_HESITATION})", re.IGNORECASE)
 _SELF_TALK = re.compile(
-    r"(?:^\s*|[.!?,\n]\s+|[。！？，\n])"
-    r"(?:(?:but |oh,? |no,? )?wait[,.!]|hm+\b|alternatively,|actually,|okay, so|maybe I\b"
-    r"|let me (?!know)|let's see|I (?:need to|should|remember|think)\b|the user\b|等等|嗯|让我)",
+    rf"{_CLAUSE_START}(?:{_HESITATION}|actually,|maybe I\b|I (?:need to|should|remember|think)\b)",
     re.IGNORECASE,
 )
 _TO_THE_READER = re.compile(r"\byour?\b|[你您]", re.IGNORECASE)
@@ -51,4 +55,6 @@ def is_spill(answer: str) -> bool:
     """
     start = answer[:SPILL_SAMPLE]
     prose = masked(start, find_code(start))
-    return len(_SELF_TALK.findall(prose)) >= _TELLING_SELF_TALK and not _TO_THE_READER.search(prose)
+    if _TO_THE_READER.search(prose) or not _HESITATES.search(prose):
+        return False
+    return len(_SELF_TALK.findall(prose)) >= _TELLING_SELF_TALK

@@ -35,7 +35,9 @@ def pace_after(reply: Reply, earlier: Pace | None) -> Pace | None:
     if came_whole or (usage.reasoning_tokens and not reply.reasoning):
         wait = 0  # it was writing all along, out of sight
     writing = (reply.seconds - wait) / max(usage.output_tokens, 1)
-    if earlier and usage.output_tokens < TELLING_TOKENS:
+    if usage.output_tokens < TELLING_TOKENS:
+        if not earlier:
+            return None
         writing = earlier.writing
     # The wait for a short prompt is mostly the network's.
     reading = wait / max(usage.input_tokens - usage.cached_tokens, BRIEF_ANSWER)

@@ -24,6 +24,9 @@ _ARGUMENT = re.compile(
     r"|<arg_key>([^<]+)</arg_key>\s*<arg_value>(.*?)</arg_value>)",
     re.DOTALL,
 )
+_STRING_OR_TAG = re.compile(r'"(?:[^"\\\n]|\\.)*+"?|</?tool_call>')
+_ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])")
+_HAS_ARGUMENTS = re.compile("arguments|parameters")
 _ALOUD = re.compile(
     r"\s*(?:(?:okay|ok|alright|hmm|so|first|let's see)\W+)+|\s*thinking process:", re.I
 )
@@ -120,17 +123,33 @@ def find_printed_at_end(trace: str) -> tuple[ToolCall, ...]:
 def echoes_a_result(call: ToolCall, messages: Iterable[Message]) -> bool:
     """Whether a tool result spells out this call, in any of the printed forms."""
     values = [_squash(json.dumps(leaf)) for leaf in leaves(call.arguments)]
-    spellings = [lead + _squash(call.name) for lead in ("name", "function", "toolcall")]
-    results = (_squash(message.content) for message in messages if message.role == "tool")
-    return any(
-        any(s in text for s in spellings) and all(v in text for v in values) for text in results
-    )
+    name = rf"\W{{1,12}}{re.escape(call.name)}(?![\w.-])"
+    in_a_tag, in_json = re.compile(rf"(?i:function|tool_?calls?){name}"), re.compile(f"name{name}")
+
+    def spells_it(result: str) -> bool:
+        text = _ESCAPE.sub(" ", result)
+        named = in_a_tag.search(text) or (in_json.search(text) and _HAS_ARGUMENTS.search(text))
+        return bool(named) and all(value in _squash(result) for value in values)
+
+    return any(spells_it(message.content) for message in messages if message.role == "tool")
+
+
+def _blocks(markup: str) -> list[str]:
+    """The text between call tags. A tag in one of a JSON call's strings is only text."""
+    if not re.match(r"<tool_call>\s*[\[{]", markup):
+        return re.split(r"</?tool_call>|(?=<function=)", markup)
+    blocks, start = [], 0
+    for mark in _STRING_OR_TAG.finditer(markup):
+        if mark[0].startswith("<"):
+            blocks.append(markup[start : mark.start()])
+            start = mark.end()
+    return [*blocks, markup[start:]]
 
 
 def _marked_calls(markup: str) -> tuple[ToolCall, ...]:
     markup = markup.removeprefix("[TOOL_CALLS]").removeprefix("<|python_tag|>")
     calls: list[ToolCall] = []
-    for block in filter(str.strip, re.split(r"</?tool_call>|(?=<function=)", markup)):
+    for block in filter(str.strip, _blocks(markup)):
         if not (found := _json_calls(block) or _xml_call(block)):
             return ()
         calls += found
@@ -170,4 +189,4 @@ def _xml_call(block: str) -> tuple[ToolCall, ...]:
 
 def _squash(text: str) -> str:
     """Letters and digits only, so that quoting, escaping and layout make no difference."""
-    return re.sub(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|[^A-Za-z0-9]", "", text).lower()
+    return re.sub("[^A-Za-z0-9]", "", _ESCAPE.sub("", text)).lower()

@@ -159,7 +159,7 @@ def _keeps_tools_in_last_step(now: Situation) -> bool:
     """Tools stand at the top of a prompt, so taking them out loses all that the server has cached.
 
     But a model that sees them may call one regardless. So they stay for the first try, and only if
-    the run could pay for a second.
+    the run has the tokens and the time for a second.
     """
     state, turn = now.state, now.state.turn
     if not (state.stop_reason and now.spec.tools and state.request) or state.forced == "none":
@@ -168,7 +168,17 @@ def _keeps_tools_in_last_step(now: Situation) -> bool:
         return False
     fixed = sum(m.weight for m in now.spec.system) + sum(tool.weight for tool in now.spec.schemas)
     prompt = now.prompt_tokens(fixed + NOTE_TOKENS + weigh(turn.trace))
-    return now.affordable(now.room.share, 2 * prompt) >= 2 * now.answer_reserve()
+    has_tokens = now.affordable(now.room.share, 2 * prompt) >= 2 * now.answer_reserve()
+    return has_tokens and not _has_time_for_one_try_only(now)
+
+
+def _has_time_for_one_try_only(now: Situation) -> bool:
+    """With less time still, only the cached prompt could give an answer at all."""
+    if not (pace := now.state.pace):
+        return now.seconds < math.inf and now.state.stop_reason == "seconds"
+    answer = SHORTEST_ANSWER * 4 * pace.writing
+    uncached = max(pace.reading * now.state.context.largest_count, pace.wait) + answer
+    return uncached <= now.seconds < uncached + pace.wait + answer
 
 
 def _plan_last_step(now: Situation, framing: _Framing) -> Command:

@@ -83,6 +83,8 @@ def _with_supported_choice(request: Request, dialect: Dialect) -> Request:
     choice = request.tool_choice
     # A server that has no parser for calls has no grammar for them either.
     forcing = "none" if dialect.tool_format == "text" else dialect.forcing
+    if choice == "none" and not dialect.takes_none:
+        return replace(request, tools=(), tool_choice="auto")
     if choice == "auto" or forcing == "named":
         return request
     if choice == "none":  # the conversation says so in words as well

@@ -27,6 +27,7 @@ from .encoder import Encoder, prepare
 from .endpoint import Endpoint, checked_headers, find_provider, resolve
 from .frames import BadReply, parse
 from .providers import PROVIDERS, UNKNOWN, Dialect, Provider
+from .splitter import TAG_NAMES
 from .template import Template
 from .transport import Refused, Transport, Unreachable, read_at_most
 
@@ -240,7 +241,11 @@ class Model:
         dry_run = Attempt(self, sent, listener)
         reply = await self._send(request, dry_run, encoder)
         if (prompt := dry_run.rendered_prompt) is None:  # an older server simply replies
-            self._learn(prefill_checked=not reply.fault)
+            if request.prefill and request.prefill.text and not reply.fault:
+                self._learn(prefill=None)  # nothing tells more of an answer from a new one
+                reply.restarted = True
+            elif reply.form in TAG_NAMES and not (reply.restarted or sent.request.prefill.closed):
+                self._learn(prefill_checked=True)  # it closed the thought that we had opened
             return reply
         is_open = prefill.is_left_open(prompt, sent.request.prefill, whole)
         self._learn(prefill_checked=True, prefill=whole.prefill if is_open else None)

@@ -42,6 +42,8 @@ class Dialect:
     """What the server may add to a prompt."""
     forcing: Literal["named", "required", "none"] = "named"
     """The strongest `tool_choice` that the server honours."""
+    takes_none: bool = True
+    """False if `tool_choice="none"` is refused, so that the tools are left out instead."""
     alternating_roles: bool = False
     """A user turn may follow only an assistant turn."""
     short_call_ids: bool = False

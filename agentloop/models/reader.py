@@ -71,11 +71,11 @@ class Reader:
         self._forced_shut = bool(dialect.thinking_budget_field or (prefill and prefill.closed))
         self._may_spill = self._forced_shut and request.watch_for_spill
         self._opening = prefill.text if prefill and prefill.opens_call else ""
+        self._continues_answer = bool(prefill and prefill.text and not self._opening)
         self._text_tools = text_tools
         self._wrapper = None
         if dialect.answer_tag:
-            is_open = bool(prefill and prefill.text and not self._opening)
-            self._wrapper = AnswerWrapper(dialect.answer_tag, is_open=is_open)
+            self._wrapper = AnswerWrapper(dialect.answer_tag, is_open=self._continues_answer)
         self._call_filter = CallFilter(self._opening) if text_tools else None
 
     def _reopened_tag(self, dialect: Dialect) -> str:
@@ -141,7 +141,7 @@ class Reader:
         """With no thought before it, the tag is part of an honest answer."""
         prefill = self.request.prefill
         if self._wrapper and (self.form or (prefill and prefill.reasoning)):
-            return self._wrapper.feed(content, final)
+            return self._wrapper.feed(content, final and not _CUT.search(self.finish_reason))
         return content
 
     def take_back(self, musing: str, answer: str) -> None:
@@ -212,7 +212,9 @@ class Reader:
         if self._opening and text and not (restarted or calls):
             text = self._opening + text
         printed = None
-        if self._text_tools and self.complete and not (calls or truncated):
+        # What follows an earlier part of the answer can be judged only together with it.
+        is_whole = self.complete and not (truncated or self._continues_answer)
+        if self._text_tools and is_whole and not calls:
             printed = find_printed(text, self._text_tools)
         if printed and printed.calls:
             text, calls = printed.before, list(printed.calls)

@@ -25,6 +25,7 @@ _LIMIT = r"max(?:imum)?[_ ]?(?:completion|output|new)?[_ ]?tokens|output tokens|
 _SETTING = r"(?:(?:parameter|argument|field|name|supplied|loc)\W+(?:body\W+)?{0}\b|^\W*{0}\b| {0}$)"
 _TOOLS = r"(?:tools|(?:tool|function)[ _-](?:use|calling|calls))\b(?!\W?[\[.]\d)"
 _NO_TOOLS = (
+    r"(?!.*\bforc)"
     rf".*(?:(?:not support|n't support|endpoints found that support)\W+{_TOOLS}"
     rf"|{_TOOLS}\W+(?:param\w* )?(?:is |are )?(?:currently )?(?:not|un)(?: currently)? ?"
     r"(?:supported|enabled|available)(?!.*(?:effort|stream|logprobs|response_format|json))"
@@ -187,8 +188,9 @@ def _drop_field(refusal: Refusal, sent: Outgoing) -> Lesson | None:
 def _weaken_forcing(refusal: Refusal, sent: Outgoing) -> Lesson | None:
     if sent.request.tool_choice == "auto":
         return None
-    is_keyword = sent.request.tool_choice in ("required", "none")
-    hopeless = is_keyword or re.search("think|reason", refusal.text)
+    if sent.request.tool_choice == "none":
+        return {"takes_none": False}
+    hopeless = sent.request.tool_choice == "required" or re.search("think|reason", refusal.text)
     return {"forcing": "none" if hopeless else "required"}
 
 
@@ -226,6 +228,11 @@ def _stop_prefilling(refusal: Refusal, sent: Outgoing) -> Lesson | None:
     return {"prefill": None} if sent.request.prefill and refused else None
 
 
+def _stop_sending_none(refusal: Refusal, sent: Outgoing) -> Lesson | None:
+    refused = refusal.status in (400, 422) and not refusal.is_overflow
+    return {"takes_none": False} if refused and sent.request.tool_choice == "none" else None
+
+
 def _set(**lesson: Any) -> Callable[[Refusal, Outgoing], Lesson]:
     return lambda refusal, sent: lesson
 
@@ -255,6 +262,7 @@ _LESSONS: tuple[tuple[str, Callable[[Refusal, Outgoing], Lesson | None]], ...] =
     (r".*(?:roles must alternate|role 'user' after role 'tool')", _alternate_roles),
     (_NO_TOOL_TURNS, _send_calls_as_text),
     (r"(?=.*call id).*length of 9", _set(short_call_ids=True)),
+    (r"", _stop_sending_none),
     (r"", _stop_prefilling),
 )
 

@@ -6,6 +6,7 @@ from ..exchange import Delta
 from ..markdown import CodeScanner
 
 _TAG = re.compile(r"<(/?)(think|thinking|thought)>")
+_CALL_TAG = re.compile(r"<tool_call>(?=\s*[\[{<])|</tool_call>")
 _TAG_START = re.compile(r"</?[a-z]{0,8}\Z")
 _MENTION = re.compile(r"\s*(?:\.\.\.|…|[/,])?\s*|[ ,'\")][^.!?\n]{0,60}[ ('\"]")
 _SENTENCE_END = tuple(".!?。！？…")
@@ -20,6 +21,7 @@ class _Position:
     def __init__(self, earlier: str) -> None:
         self.unread = [earlier]
         self.line = ""
+        self.after_call = self.in_call = False
         self._scanner: CodeScanner | None = None
 
     def in_code(self) -> bool:
@@ -29,6 +31,9 @@ class _Position:
                 return False
             self._scanner = CodeScanner(quotes=text.startswith(_JSON_STARTS))
         self._scanner.read(text)
+        if call_tags := _CALL_TAG.findall(text):
+            self.in_call = call_tags[-1] == "<tool_call>"
+            self.after_call |= "<tool_call>" in call_tags
         self.line = (self.line + text).rpartition("\n")[2][-200:]
         return self._scanner.in_code
 
@@ -82,6 +87,10 @@ class Splitter:
             self.lone_tag_counts &= _runs_on(following)
             return True
         if self._position.in_code():
+            return False
+        # A thought that the prompt opened may draft a call before it closes. No other has one.
+        if self._position.in_call or (self._position.after_call and not closing):
+            self.lone_tag_counts &= closing
             return False
         line = self._position.line
         if self._has_text and not line.strip() and line.startswith(("    ", "\t")):
