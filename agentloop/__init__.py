@@ -4,58 +4,73 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from .agent import Agent
-    from .core.budget import Budget
-    from .core.ledger import Pool
-    from .core.state import Step
-    from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
-    from .events import Event
-    from .exchange import Price, Reply, Request
-    from .history import Messages
-    from .hooks import Hooks
-    from .journal import SQLiteJournal
-    from .messages import Image, Message, Recovery, ToolCall, Usage
-    from .models import Model
-    from .result import Result
-    from .run_context import RunContext
-    from .telemetry.setup import instrument
-    from .tools import Tool, ToolError, tool
-
-__all__ = [
-    "Agent", "AgentError", "Budget", "BudgetExhausted", "ConfigError", "Event", "Hooks", "Image",
-    "Message", "Messages", "Model", "ModelError", "Pool", "Price", "Recovery", "Reply", "Request",
-    "Result", "RunContext", "SQLiteJournal", "Step", "Tool", "ToolCall", "ToolError", "Usage",
-    "instrument", "tool",
-]  # fmt: skip
+    from .agent import Agent as Agent
+    from .context import Hooks as Hooks
+    from .context import RunContext as RunContext
+    from .core.budget.ledger import Pool as Pool
+    from .core.budget.limits import Budget as Budget
+    from .core.state import Step as Step
+    from .errors import AgentError as AgentError
+    from .errors import BudgetExhausted as BudgetExhausted
+    from .errors import ConfigError as ConfigError
+    from .errors import ModelError as ModelError
+    from .events import Event as Event
+    from .history import Messages as Messages
+    from .journal.sqlite import SQLiteJournal as SQLiteJournal
+    from .messages import Image as Image
+    from .messages import Message as Message
+    from .messages import Recovery as Recovery
+    from .messages import ToolCall as ToolCall
+    from .messages import Usage as Usage
+    from .models import Model as Model
+    from .request import Price as Price
+    from .request import Reply as Reply
+    from .request import Request as Request
+    from .result import Result as Result
+    from .telemetry.setup import instrument as instrument
+    from .tools.tool import Tool as Tool
+    from .tools.tool import ToolError as ToolError
+    from .tools.tool import tool as tool
 
 # Each name loads on first use, so that importing the package costs nothing.
-_HOMES = {
-    "errors": "AgentError BudgetExhausted ConfigError ModelError",
-    "messages": "Image Message Recovery ToolCall Usage",
-    "exchange": "Price Reply Request",
-    "events": "Event",
-    "run_context": "RunContext",
-    "core.budget": "Budget",
-    "core.ledger": "Pool",
-    "core.state": "Step",
-    "models": "Model",
-    "history": "Messages",
-    "hooks": "Hooks",
-    "result": "Result",
-    "tools": "Tool ToolError tool",
-    "journal": "SQLiteJournal",
-    "agent": "Agent",
-    "telemetry.setup": "instrument",
+_MODULE_OF = {
+    "Agent": "agent",
+    "AgentError": "errors",
+    "Budget": "core.budget.limits",
+    "BudgetExhausted": "errors",
+    "ConfigError": "errors",
+    "Event": "events",
+    "Hooks": "context",
+    "Image": "messages",
+    "Message": "messages",
+    "Messages": "history",
+    "Model": "models",
+    "ModelError": "errors",
+    "Pool": "core.budget.ledger",
+    "Price": "request",
+    "Recovery": "messages",
+    "Reply": "request",
+    "Request": "request",
+    "Result": "result",
+    "RunContext": "context",
+    "SQLiteJournal": "journal.sqlite",
+    "Step": "core.state",
+    "Tool": "tools.tool",
+    "ToolCall": "messages",
+    "ToolError": "tools.tool",
+    "Usage": "messages",
+    "instrument": "telemetry.setup",
+    "tool": "tools.tool",
 }
 
 if not TYPE_CHECKING:
+    __all__ = list(_MODULE_OF)
 
     def __getattr__(name: str) -> object:
-        for home, names in _HOMES.items():
-            if name in names.split():
-                globals()[name] = getattr(import_module(f".{home}", __name__), name)
-                return globals()[name]
-        raise AttributeError(f"module 'agentloop' has no attribute {name!r}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'agentloop' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f".{_MODULE_OF[name]}", __name__), name)
+        return globals()[name]
 
     def __dir__() -> list[str]:
         return __all__

@@ -5,24 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Unpack
 
-from .blocking import run_blocking
-from .core.budget import Budget
+from .context import Hooks
+from .core.budget.limits import Budget
 from .errors import ConfigError
 from .history import Prompt
-from .hooks import Hooks
-from .launch import Launch
+from .journal.memory import Parking
 from .messages import ToolCall
 from .models import Model
-from .options import ResumeOptions, RunOptions, ToolChoice, checked_effort, settled_choice
-from .output import Output
-from .parking import Parking
 from .result import OutputT, Result
-from .stream import RunStream
-from .text import encodable
-from .tools import SubAgent, by_name, collect
+from .run.options import ResumeOptions, RunOptions, ToolChoice, checked_effort, settled_choice
+from .run.start import Launch
+from .run.stream import RunStream
+from .tools.output import Output
+from .tools.tool import SubAgent, by_name, collect
+from .util.sync import run_blocking
+from .util.text import encodable
 
 if TYPE_CHECKING:
-    from .journal import SQLiteJournal
+    from .journal.sqlite import SQLiteJournal
 
 
 class Agent(Generic[OutputT]):

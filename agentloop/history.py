@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from .errors import ConfigError
 from .messages import SIGNATURE_FIELDS, Image, Message, Reasoning, ToolCall
-from .text import encodable
+from .util.text import encodable
 
 Prompt = str | Image | Sequence[str | Image | Mapping[str, Any]]
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from jiter import from_json
 
 from .errors import ConfigError
-from .text import clip, weigh
+from .util.text import clip, estimate_tokens
 
 SIGNATURE_FIELDS = ("extra_content", "thought_signature")  # where servers put one on the wire
 _IMAGE_TOKENS = 2000
@@ -56,9 +56,9 @@ class Reasoning:
     """Signatures and encrypted items, which go back untouched."""
 
     @cached_property
-    def weight(self) -> int:
+    def estimated_tokens(self) -> int:
         """Encrypted thinking is not in the text, but the server counts it."""
-        return max(weigh(self.text), len(str(self.opaque or "")) // 4)
+        return max(estimate_tokens(self.text), len(str(self.opaque or "")) // 4)
 
 
 @dataclass(frozen=True)
@@ -108,13 +108,13 @@ class Message:
     is_error: bool = False
 
     @cached_property
-    def weight(self) -> int:
+    def estimated_tokens(self) -> int:
         """A high guess at the tokens that this message adds to a prompt."""
-        total = _FRAME_TOKENS + weigh(self.content) + _IMAGE_TOKENS * len(self.images)
-        total += self.reasoning.weight if self.reasoning else 0
+        total = _FRAME_TOKENS + estimate_tokens(self.content) + _IMAGE_TOKENS * len(self.images)
+        total += self.reasoning.estimated_tokens if self.reasoning else 0
         for call in self.tool_calls:
             arguments = json.dumps(call.arguments, ensure_ascii=False)
-            total += 2 * _FRAME_TOKENS + weigh(call.name + arguments)
+            total += 2 * _FRAME_TOKENS + estimate_tokens(call.name + arguments)
         return total
 
 

@@ -14,7 +14,7 @@ from .core.state import State, Step
 from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
 from .history import Messages
 from .messages import Message, Recovery, ToolCall, Usage
-from .text import counted
+from .util.text import counted
 
 OutputT = TypeVar("OutputT", default=str)
 _ERRORS = {"budget": BudgetExhausted, "model": ModelError, "config": ConfigError}

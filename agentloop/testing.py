@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from .errors import ConfigError, ModelError
-from .exchange import Listener, Reply, Request, deltas_of
 from .messages import ToolCall, Usage
 from .models import Model
-from .models.encoder import Encoder
+from .models.apis.encoder import Encoder
+from .request import Listener, Reply, Request, deltas_of
 
 __all__ = ["Scripted", "ScriptedModel", "call"]
 
@@ -50,7 +50,7 @@ class ScriptedModel(Model):
         line = self.script[len(self.requests) - 1]
         reply = _as_reply(line(request) if callable(line) else line)
         if listener:
-            await listener.hear(deltas_of(reply))
+            await listener.on_deltas(deltas_of(reply))
         usage = reply.usage if reply.usage.total_tokens else _usage(request, reply)
         return replace(reply, usage=self.priced(usage), form=reply.form or "reasoning_content")
 

@@ -10,7 +10,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
-from agentloop.models.template import PROSE
+from agentloop.models.llama.template import PROSE
 
 
 class _Handler(BaseHTTPRequestHandler):

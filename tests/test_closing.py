@@ -163,7 +163,7 @@ def test_an_older_ollama_that_starts_over_is_noticed(serve, afresh):
     agent = Agent(model(server, provider="ollama"), budget=Budget(max_tokens=8))
     result = agent.run_sync("?")
     assert (result.output, result.messages[-1].reasoning.text) == (ANSWER, "Again.")
-    assert not agent.model.traits.continues
+    assert not agent.model.info.continues
 
 
 @pytest.mark.parametrize("provider", [None, "llama.cpp"])

@@ -27,7 +27,8 @@ from test_toolkits import PAGE
 from wire import Raw, call, limit, offered, results, say, use
 
 import agentloop
-from agentloop.models import local, providers
+from agentloop.models import providers
+from agentloop.models.llama import server as local
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

@@ -26,7 +26,7 @@ from agentloop import (
     tool,
 )
 from agentloop.core.record import Record
-from agentloop.core.telling import replay
+from agentloop.core.to_events import replay
 from agentloop.testing import ScriptedModel
 from agentloop.testing import call as scripted_call
 

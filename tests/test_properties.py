@@ -24,17 +24,18 @@ from agentloop import (
     Usage,
     tool,
 )
-from agentloop.core.printed import find_printed, find_printed_at_end
-from agentloop.exchange import Fault
-from agentloop.models import Dialect, chat, responses
+from agentloop.core.recovery.unparsed import find_printed, find_printed_at_end
+from agentloop.models import Dialect
+from agentloop.models.apis import chat, responses
+from agentloop.models.apis.encoder import Encoder, prepare
+from agentloop.models.apis.sse import BadReply
+from agentloop.models.apis.think_tags import ThinkTags
 from agentloop.models.catalogue import read_catalogue
-from agentloop.models.encoder import Encoder, prepare
-from agentloop.models.frames import BadReply
-from agentloop.models.refusals import Refusal
-from agentloop.models.splitter import Splitter
+from agentloop.models.server_errors import Refusal
+from agentloop.request import Fault
 from agentloop.testing import ScriptedModel
-from agentloop.text import clip, printable
 from agentloop.toolkits import check_citations
+from agentloop.util.text import clip, printable
 
 REQUEST = Request(messages=[Message("user", "?")], max_tokens=1000)
 RECORDINGS = sorted((ROOT / "tests/data/llama-server").iterdir())
@@ -58,7 +59,7 @@ def parsed(wire, chunks):
 
 
 def split(chunks):
-    splitter, parts = Splitter(), {"text": "", "reasoning": ""}
+    splitter, parts = ThinkTags(), {"text": "", "reasoning": ""}
     for kind, text in [d for chunk in chunks for d in splitter.feed(chunk)] + splitter.feed(
         "", True
     ):

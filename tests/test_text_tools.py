@@ -10,9 +10,9 @@ from kit import ANSWER, TRACE, causes, cli, model, round_trip, watch
 from wire import limit, refuse, say, text_of
 
 from agentloop import Agent, Budget, ConfigError, Image, Message, Model, ModelError, ToolCall
-from agentloop.core.printed import find_printed
-from agentloop.models.call_filter import CallFilter
-from agentloop.models.text_tools import as_text
+from agentloop.core.recovery.unparsed import find_printed
+from agentloop.models.apis.call_filter import CallFilter
+from agentloop.models.apis.text_tools import as_text
 
 CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
 RESULT = '<tool_response>\n{"tempC":18,"sky":"clear"}\n</tool_response>'

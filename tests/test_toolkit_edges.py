@@ -292,7 +292,7 @@ def test_citation_forms():
         ("temporalio", "import agentloop.temporal", "temporal"),
         (
             "huggingface_hub",
-            "from agentloop.models.local import model_file; model_file('a/b')",
+            "from agentloop.models.llama.server import model_file; model_file('a/b')",
             "local",
         ),
         ("opentelemetry.exporter", "import agentloop; agentloop.instrument()", "otlp"),

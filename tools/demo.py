@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from agentloop import AgentError
-from agentloop.models.local import DEFAULT_REPOSITORY, model_file
+from agentloop.models.llama.server import DEFAULT_REPOSITORY, model_file
 
 from .provision import SMOLLM3, Unavailable, fast_llama_server, real_model
 

@@ -69,7 +69,7 @@ def agent_run(url: str, setting: str, file: Path) -> Callable[[Case], Awaitable[
 
 
 def hand_run(url: str) -> Callable[[Case], Awaitable[int]]:
-    from agentloop.per_loop import loop_scope
+    from agentloop.util.aio import loop_scope
 
     from .bench.drivers.aiohttp import Driver
 

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from ..errors import AgentError, BudgetExhausted, ConfigError
-from ..text import printable
-from . import code, doctor, journal, research, run
-from .common import Exit
+from ..util.text import printable
+from . import code, doctor, run, runs
+from .options import Exit
 
 
 class _Commands(click.Group):
@@ -45,7 +45,7 @@ def main() -> None:
 
 
 for _command in (
-    run.run, run.resume, code.code, research.research,
-    journal.runs, journal.show, journal.view, doctor.doctor, doctor.models,
+    run.run, run.resume, code.code, run.research,
+    runs.runs, runs.show, runs.view, doctor.doctor, doctor.models,
 ):  # fmt: skip
     main.add_command(_command)

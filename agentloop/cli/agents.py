@@ -12,9 +12,9 @@ from ..core.record import Record
 from ..errors import ConfigError
 from ..models import Model
 from ..result import Result
-from ..tools import ToolError
-from .common import MODEL_KEYS, Options, budget_from, journal_from, model_from
+from ..tools.tool import ToolError
 from .display import Display
+from .options import MODEL_KEYS, Options, budget_from, journal_from, model_from
 from .tool_files import load_tools
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ..errors import AgentError
-from .common import journal_from, run_options
+from .options import journal_from, run_options
 from .run import last_conversation
 from .session import Session
 

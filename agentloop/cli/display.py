@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, TextIO
 from rich.console import Console
 
 from .. import events
-from ..core.budget import Budget
+from ..core.budget.limits import Budget
 from ..messages import ToolCall, Usage
 from ..result import Result
-from ..text import counted, printable
-from ..tools import ToolError
+from ..tools.tool import ToolError
+from ..util.text import counted, printable
 from ..viewer.timeline import describe_recovery, describe_usage
 
 if TYPE_CHECKING:

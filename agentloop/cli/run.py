@@ -1,4 +1,4 @@
-"""`agentloop run` and `agentloop resume`."""
+"""`agentloop run`, `resume` and `research`."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from ..errors import ConfigError
-from ..journal import SQLiteJournal
-from .common import (
+from ..journal.sqlite import SQLiteJournal
+from .options import (
     MODEL_KEYS,
     Options,
     budget_from,
@@ -68,6 +68,18 @@ def resume(run_id: str, approve: tuple[str, ...], deny: tuple[str, ...], **optio
     reasons = {call: why for call, _, why in (text.partition("=") for text in deny)}
     changes: Any = {"approve": approve, "deny": reasons, "budget": budget_from(options)}
     session.conclude(lambda: session.follow(lambda: session.agent.resume_stream(run_id, **changes)))
+
+
+@click.command()
+@click.argument("question")
+@click.option("--only", multiple=True, metavar="HOST", help="Read only this host. Repeatable.")
+@click.option("--allow-private", multiple=True, metavar="HOST", help="A private host to allow.")
+@click.option("--searxng", metavar="URL", help="Search with this SearXNG instance, not ddgs.")
+@run_options
+def research(question: str, **options: Any) -> None:
+    """Research QUESTION on the web, and print a Markdown report."""
+    session = Session(options | {"command": "research"})
+    session.conclude(lambda: session.start(question))
 
 
 def last_conversation(journal: SQLiteJournal, options: Options) -> tuple[Any, Options]:

@@ -8,15 +8,15 @@ from collections.abc import Callable
 from typing import Any, TextIO
 
 from ..agent import Agent
-from ..blocking import run_blocking
 from ..errors import AgentError
 from ..result import Result
-from ..stream import RunStream
+from ..run.stream import RunStream
 from ..telemetry.setup import instrument
-from ..text import printable
+from ..util.sync import run_blocking
+from ..util.text import printable
 from .agents import build, recipe_of
-from .common import Exit, Options
 from .display import Display
+from .options import Exit, Options
 
 
 class Session:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ConfigError
-from ..tools import BaseTool
+from ..tools.tool import BaseTool
 
 
 def load_tools(file: Path) -> list[Any]:

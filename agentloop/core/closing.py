@@ -6,7 +6,7 @@ goes on musing there. So a thought is taken back to its last whole sentence and 
 
 import re
 
-from ..markdown import find_code, masked
+from ..util.markdown import find_code, masked
 
 ANSWER_NOW = "I have thought enough. I will give the final answer now."
 ACT_NOW = "I have thought enough. I will act now."

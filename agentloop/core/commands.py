@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..exchange import Request
 from ..messages import ToolCall
+from ..request import Request
+from .budget.ledger import Amount
 from .facts import Fact, Requested
-from .ledger import Amount
 
 
 @dataclass(slots=True)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 
-from ..exchange import Fault, Price, Reply
 from ..messages import ToolCall, Usage
-from ..text import clip
+from ..request import Fault, Price, Reply
+from ..util.text import clip
 from . import facts
+from .budget.ledger import NOTHING, UNLIMITED
 from .commands import Check, Choose, Command, Review, RunTools
-from .ledger import NOTHING, UNLIMITED
-from .recovery import judge
-from .situation import Situation
-from .sizing import plan_request
+from .plan import plan_request
+from .recovery.judge import judge
+from .snapshot import Snapshot
 from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
 UNKNOWN_OUTCOME = (
@@ -22,15 +22,15 @@ UNKNOWN_OUTCOME = (
 _MOST_OBJECTIONS = 3
 
 
-def decide(now: Situation) -> Command:
-    state, spec = now.state, now.spec
+def decide(snapshot: Snapshot) -> Command:
+    state, spec = snapshot.state, snapshot.spec
     if state.in_flight and state.request:
         why = "The run was interrupted during a request."
-        return facts.Replied(lost_reply(state.request.prompt_tokens, now.traits.price, why))
+        return facts.Replied(lost_reply(state.request.prompt_tokens, snapshot.model.price, why))
     if state.reply:
-        return judge(now)
+        return judge(snapshot)
     if state.calls.open:
-        return _attend_to_calls(now)
+        return _attend_to_calls(snapshot)
     if state.answer is not None:
         if spec.checks_answers and not state.answer_checked:
             return Check(state.answer)
@@ -42,7 +42,7 @@ def decide(now: Situation) -> Command:
             f"{len(state.objections)} answers in a row were not accepted. Try a stronger model "
             f"or a simpler output type. The last was told: {clip(state.objections[-1], 600)}",
         )
-    if now.room.free.cost < math.inf and spec.unpriced:
+    if snapshot.room.free.cost < math.inf and spec.unpriced:
         return facts.Ended(
             "failed",
             "config",
@@ -51,7 +51,7 @@ def decide(now: Situation) -> Command:
         )
     if state.forced is None and state.turn.tool_choice is None and not state.stop_reason:
         return Choose()
-    return plan_request(now)
+    return plan_request(snapshot)
 
 
 def lost_reply(prompt_tokens: int, price: Price | None, why: str) -> Reply:
@@ -61,72 +61,72 @@ def lost_reply(prompt_tokens: int, price: Price | None, why: str) -> Reply:
     return Reply(usage=usage, fault=Fault("transient", why, retry_after=0))
 
 
-def _attend_to_calls(now: Situation) -> Command:
-    calls, tools = now.state.calls, now.spec.tools
+def _attend_to_calls(snapshot: Snapshot) -> Command:
+    calls, tools = snapshot.state.calls, snapshot.spec.tools
     waiting = [call for call in calls.open.values() if call.id not in calls.results]
-    answers = [call for call in waiting if call.name == FINAL_RESULT and now.spec.output]
+    answers = [call for call in waiting if call.name == FINAL_RESULT and snapshot.spec.output]
     work = [call for call in waiting if call not in answers]
     for call in work:
-        if mistake := _mistake(now, call):
+        if mistake := _mistake(snapshot, call):
             return facts.ToolFinished(call.id, mistake, is_error=True, invalid=True)
-        if refusal := _refusal(now, call):
+        if refusal := _refusal(snapshot, call):
             return facts.ToolFinished(call.id, refusal, is_error=True)
         if tools[call.name].may_need_approval and not (
-            call.id in now.paused or call.id in calls.decisions or call.id in calls.started
+            call.id in snapshot.paused or call.id in calls.decisions or call.id in calls.started
         ):
             return Review(call)
     if not work:
-        return _attend_to_answer(now, answers)
+        return _attend_to_answer(snapshot, answers)
 
     # A sequential call runs alone, after all before it and before all after it.
     alone = next((i for i, call in enumerate(work) if tools[call.name].sequential), len(work))
     undecided = calls.held - calls.decisions.keys()
-    ready = [c for c in work[: alone or 1] if c.id not in undecided and c.id not in now.paused]
+    ready = [c for c in work[: alone or 1] if c.id not in undecided and c.id not in snapshot.paused]
     if not ready:
         return facts.Ended("paused")
-    seconds = now.tool_seconds if now.seconds < math.inf else None
+    seconds = snapshot.tool_seconds if snapshot.seconds < math.inf else None
     reserve = NOTHING
-    if now.room.share != UNLIMITED:
+    if snapshot.room.share != UNLIMITED:
         # Enough to read the results in an ordinary step, and for a last step after that.
-        prompt = now.prompt_tokens(sum(schema.weight for schema in now.offered))
-        wanted = now.amount(2 * prompt, 3 * now.answer_reserve())
-        reserve = wanted.at_most(now.room.share.times(0.5)).at_least(NOTHING)
+        prompt = snapshot.prompt_tokens(sum(schema.estimated_tokens for schema in snapshot.offered))
+        wanted = snapshot.amount(2 * prompt, 3 * snapshot.answer_reserve())
+        reserve = wanted.at_most(snapshot.room.share.times(0.5)).at_least(NOTHING)
     return RunTools(ready, seconds, reserve)
 
 
-def _attend_to_answer(now: Situation, answers: list[ToolCall]) -> Command:
+def _attend_to_answer(snapshot: Snapshot, answers: list[ToolCall]) -> Command:
     """`final_result` comes last in its step, and counts only if the rest went well."""
     if len(answers) > 1:
         return facts.ToolFinished(answers[0].id, "Error: a later answer replaces this one.")
     if answers[0].malformed is not None:
         return facts.Checked("Error: the arguments are not a JSON object. Send them again.")
-    if any(result.is_error for result in now.state.calls.results.values()):
+    if any(result.is_error for result in snapshot.state.calls.results.values()):
         return facts.Checked("Error: another call in this step failed. Read it, and answer again.")
     return Check(answers[0].arguments)
 
 
-def _refusal(now: Situation, call: ToolCall) -> str | None:
+def _refusal(snapshot: Snapshot, call: ToolCall) -> str | None:
     """What the model is told of a sound call that must not run."""
-    calls, tool = now.state.calls, now.spec.tools.get(call.name)
+    calls, tool = snapshot.state.calls, snapshot.spec.tools.get(call.name)
     if call.id in calls.started:
         if tool and (tool.is_agent or tool.idempotent):
             return None
         return UNKNOWN_OUTCOME.format(why="the run was interrupted while it ran")
     if (decision := calls.decisions.get(call.id)) and not decision.approved:
         return f"The user denied this call, so it was not run. {decision.reason}".rstrip()
-    if now.tool_seconds <= 0:
+    if snapshot.tool_seconds <= 0:
         return "Error: not run, because the run's time is nearly up."
     return None
 
 
-def _mistake(now: Situation, call: ToolCall) -> str | None:
-    calls, tool = now.state.calls, now.spec.tools.get(call.name)
+def _mistake(snapshot: Snapshot, call: ToolCall) -> str | None:
+    calls, tool = snapshot.state.calls, snapshot.spec.tools.get(call.name)
     if call.id in calls.started:
         return None
     if tool is None:
-        names = ", ".join(schema.name for schema in now.spec.schemas) or "none"
+        names = ", ".join(schema.name for schema in snapshot.spec.schemas) or "none"
         return f"Error: there is no tool named {clip(call.name, 100)!r}. The tools are: {names}."
-    if now.state.stop_reason or calls.tool_choice == "none":
+    if snapshot.state.stop_reason or calls.tool_choice == "none":
         return "Error: this tool may not be used now."
     if calls.tool_choice not in KEYWORD_CHOICES and call.name != calls.tool_choice:
         return f"Error: only {calls.tool_choice} could be called in this step."

@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from ..exchange import Reply, Traits
 from ..messages import Cause, Image, Message, Recovery, ToolCall
+from ..request import ModelInfo, Reply
 
 Status = Literal["completed", "paused", "wrapped_up", "failed"]
 
@@ -60,7 +60,7 @@ class Requested:
 @dataclass(frozen=True, slots=True)
 class Replied:
     reply: Reply
-    traits: Traits | None = None
+    traits: ModelInfo | None = None
     """What is known of the model now, if the attempt changed it."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ..exchange import Reply
+from ..request import Reply
 
 TELLING_TOKENS = 16  # fewer than this say little about speed
 BRIEF_ANSWER = 256

@@ -9,8 +9,8 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
-from ..exchange import ToolSchema, Traits
 from ..messages import Message
+from ..request import ModelInfo, ToolSchema
 from .facts import Started
 
 FINAL_RESULT = "final_result"
@@ -38,7 +38,7 @@ class Overrides(TypedDict, total=False):
 class AgentSpec:
     name: str
     instructions: str
-    models: tuple[Traits, ...]
+    models: tuple[ModelInfo, ...]
     """The model, then its fallbacks."""
     tools: dict[str, ToolSpec]
     output: ToolSchema | None

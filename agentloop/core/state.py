@@ -8,15 +8,15 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..exchange import Fault, Reply, Traits
 from ..messages import Cause, Message, Reasoning, Recovery, ToolCall, Usage
-from ..text import clip
+from ..request import Fault, ModelInfo, Reply
+from ..thinking import without_repeats
+from ..util.text import clip
 from . import facts
-from .budget import Budget
-from .context import Context
+from .budget.limits import Budget
 from .pace import Pace, pace_after
 from .spec import FINAL_RESULT
-from .watch import without_repeats
+from .window.outgoing import Context
 
 _GO_ON = "You have room to work again. Go on with the task from where you stopped."
 _PADDING = re.compile(r"\A(?:\s*\n| (?! ))")  # but not the indentation of code
@@ -86,7 +86,7 @@ class State:
         self.prompt_dropped = False
         self.forced = started.tool_choice
         self.model = 0
-        self.traits: Traits | None = None
+        self.model_info: ModelInfo | None = None
         self.pace: Pace | None = None
         self.max_tokens: int | None = None  # raised by a recovery
         self.window: int | None = None  # inferred, where the server does not say
@@ -108,7 +108,7 @@ class State:
                 self.request, self.in_flight, self.turn.back_off = fact, True, None
                 self._older_recoveries = len(self.recoveries)
             case facts.Replied():
-                self._hear(fact)
+                self._take_reply(fact)
             case facts.Accepted():
                 self._accept(fact)
             case facts.ToolStarted(call_id):
@@ -154,7 +154,7 @@ class State:
         self.turn.failures, self.turn.back_off, self.objections = 0, None, []
         if self.model:
             self.context.forget_counts()
-        self.model, self.traits, self.window, self.max_tokens = 0, None, None, None
+        self.model, self.model_info, self.window, self.max_tokens = 0, None, None, None
 
     @property
     def output(self) -> Any:
@@ -203,11 +203,11 @@ class State:
         self.messages.append(message)
         self.context.append(message)
 
-    def _hear(self, fact: facts.Replied) -> None:
+    def _take_reply(self, fact: facts.Replied) -> None:
         request, reply = self.request, fact.reply
         assert request
         self.reply, self.in_flight, self.prompt_dropped = reply, False, False
-        self.traits = fact.traits or self.traits
+        self.model_info = fact.traits or self.model_info
         self.turn.usage += reply.usage
         self.pace = pace_after(reply, self.pace)
         if request.summary_before is not None:
@@ -243,7 +243,7 @@ class State:
         if remedy == "wrap_up":
             self.stop_reason = cause
         if remedy == "fall_back":
-            self.model, self.traits, self.window = self.model + 1, None, None
+            self.model, self.model_info, self.window = self.model + 1, None, None
             self.pace = None
             self.context.forget_counts()
         retrying = remedy == "retry" and self.reply

@@ -13,14 +13,14 @@ from time import monotonic
 from typing import TYPE_CHECKING, Literal
 
 from ..core.pace import TELLING_TOKENS, Pace, time_reserve
-from ..exchange import Fault, Listener, Reply
 from ..messages import Usage
-from ..text import with_strings
-from .encoder import Outgoing
-from .frames import BadReply
-from .reader import Reader
-from .refusals import Lesson, Refusal
-from .transport import Refused, Transport, Unreachable
+from ..request import Fault, Listener, Reply
+from ..util.text import with_strings
+from .apis.encoder import Outgoing
+from .apis.reader import Reader
+from .apis.sse import BadReply
+from .http.base import Refused, Transport, Unreachable
+from .server_errors import DialectChange, Refusal
 
 if TYPE_CHECKING:
     from .model import Model
@@ -67,7 +67,7 @@ class Attempt:
         self._answer_by = self._end if answer_by is None else now + answer_by
         self._hung_up: Literal["repetition", "allowance", "seconds"] | None = None
         self._dispatched = False
-        self.lesson: Lesson = {}
+        self.dialect_change: DialectChange = {}
 
     @cached_property
     def _reader(self) -> Reader:
@@ -107,7 +107,7 @@ class Attempt:
             raise
         reply = self._conclude(fault)
         if self._listener and (deltas := self._reader.last_deltas(reply)):
-            await self._listener.hear(deltas)
+            await self._listener.on_deltas(deltas)
         return reply
 
     async def _exchange(self, http: Transport, body: bytes, alarm: _Alarm) -> None:
@@ -122,7 +122,7 @@ class Attempt:
                     deltas += reader.new_deltas()
                 if deltas and listener:
                     alarm.move(math.inf)  # a slow reader is not a silent server
-                    await listener.hear(deltas)
+                    await listener.on_deltas(deltas)
                 if reader.frames.done:
                     alarm.move(self._clock() + _GRACE_AFTER_THE_END)
                 elif reader.pieces > before or deltas:
@@ -136,7 +136,7 @@ class Attempt:
             await response.aclose()
         alarm.move(math.inf)
         if (deltas := reader.feed(None)) and listener:
-            await listener.hear(deltas)
+            await listener.on_deltas(deltas)
 
     def _deadline(self, silence: float) -> float:
         if self._reader.answering:
@@ -192,7 +192,7 @@ class Attempt:
             fault = Fault("transient", f"The reply from {self._url} broke off ({why}).")
         reply = self._reply(fault)
         if reply.restarted:
-            self.lesson = {"prefill": None}
+            self.dialect_change = {"prefill": None}
         return reply
 
     def _refused(self, status: int, body: object, headers: Mapping[str, str]) -> Reply:
@@ -205,10 +205,10 @@ class Attempt:
         message = f"{self._url} answered {refusal.status}: {refusal.message.rstrip('.')}."
         if refusal.is_bad_call:
             fault = Fault("bad_call", message)
-        elif not self._reader.pieces and (lesson := refusal.lesson(self.sent)):
-            self.lesson, fault = lesson, Fault("adapted", message)
+        elif not self._reader.pieces and (change := refusal.dialect_change(self.sent)):
+            self.dialect_change, fault = change, Fault("adapted", message)
         elif refusal.is_overflow:
-            self.lesson = {"context_window": refusal.window} if refusal.window else {}
+            self.dialect_change = {"context_window": refusal.window} if refusal.window else {}
             fault = Fault("overflow", message, prompt_tokens=refusal.prompt_tokens)
         elif refusal.passes:
             fault = Fault("transient", message, refusal.retry_after)

@@ -1,17 +1,20 @@
-"""What servers say of their models, in the many shapes that they say it."""
+"""What is published about models: by their servers, in many shapes, and by genai-prices."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
-from ..exchange import Price
+from ..messages import Usage
+from ..request import Price
 
 _WINDOW_KEYS = (
     "max_model_len", "n_ctx", "context_length", "context_window", "max_context_length",
     "max_input_tokens",
 )  # fmt: skip
 _OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens")
+_LONG_PROMPT = 10_000_000
 
 
 @dataclass(frozen=True)
@@ -69,3 +72,30 @@ def _price(row: dict[str, Any]) -> Price | None:
     rates: list[Any] = [row.get(f"{side}_cost_per_1m_tokens") for side in ("input", "output")]
     sound = all(isinstance(rate, int | float) and 0 <= rate < 1e9 for rate in rates)
     return Price(*rates) if sound else None
+
+
+def highest_price(model: str, price_list: str | None) -> Price | None:
+    """The rates of the dearest tier, which are what a request must reserve."""
+    if not find_spec("genai_prices"):
+        return None
+    try:
+        cost = _calculate(model, price_list, Usage(_LONG_PROMPT, _LONG_PROMPT))
+    except LookupError:
+        return None
+    scale = 1e6 / _LONG_PROMPT
+    return Price(float(cost.input_price) * scale, float(cost.output_price) * scale)
+
+
+def published_cost(model: str, price_list: str | None, usage: Usage) -> float:
+    return float(_calculate(model, price_list, usage).total_price)
+
+
+def _calculate(model: str, price_list: str | None, usage: Usage) -> Any:
+    import genai_prices
+
+    counts = genai_prices.Usage(
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        cache_read_tokens=usage.cached_tokens,
+    )
+    return genai_prices.calc_price(counts, model, provider_id=price_list)

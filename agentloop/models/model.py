@@ -12,24 +12,24 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, urljoin
 
-from ..core.budget import DEFAULT_CEILING
+from ..core.budget.limits import DEFAULT_CEILING
 from ..errors import ConfigError, ModelError, check_positive
-from ..exchange import Fault, Listener, Price, Reply, Request, Traits
 from ..messages import Message, Usage
-from ..per_loop import loop_scope
-from ..telemetry.capture import keep_secret
+from ..request import Fault, Listener, ModelInfo, Price, Reply, Request
 from ..telemetry.logs import log
-from ..text import encodable, weigh
-from . import prefill, prices
+from ..telemetry.privacy import keep_secret
+from ..util.aio import loop_scope
+from ..util.text import encodable, estimate_tokens
+from .apis import prefill
+from .apis.encoder import Encoder, prepare
+from .apis.sse import BadReply, parse
+from .apis.think_tags import TAG_NAMES
 from .attempt import Attempt
-from .catalogue import Listing, find_listing, read_catalogue
-from .encoder import Encoder, prepare
+from .catalogue import Listing, find_listing, highest_price, published_cost, read_catalogue
 from .endpoint import Endpoint, checked_headers, find_provider, resolve
-from .frames import BadReply, parse
+from .http.base import Refused, Transport, Unreachable, read_at_most
+from .llama.template import Template
 from .providers import PROVIDERS, UNKNOWN, Dialect, Provider
-from .splitter import TAG_NAMES
-from .template import Template
-from .transport import Refused, Transport, Unreachable, read_at_most
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -168,8 +168,8 @@ class Model:
         return f"Model({self.name!r}, provider={self.endpoint.provider.name!r})"
 
     @property
-    def traits(self) -> Traits:
-        return Traits(
+    def info(self) -> ModelInfo:
+        return ModelInfo(
             self.name,
             context_window=self.dialect.context_window,
             max_output_tokens=self.dialect.max_output_tokens,
@@ -184,12 +184,14 @@ class Model:
     async def complete(self, prompt: str) -> Reply:
         """Make one request, with no retry or recovery."""
         await self.get_ready()
-        traits, prompt = self.traits, encodable(prompt)
-        limit = min(traits.max_output_tokens or DEFAULT_CEILING, DEFAULT_CEILING)
-        if traits.context_window:
-            limit = min(limit, max(traits.context_window - weigh(prompt) - 256, 16))
+        info, prompt = self.info, encodable(prompt)
+        limit = min(info.max_output_tokens or DEFAULT_CEILING, DEFAULT_CEILING)
+        if info.context_window:
+            limit = min(limit, max(info.context_window - estimate_tokens(prompt) - 256, 16))
         messages = [Message("user", prompt)]
-        request = Request(messages=messages, max_tokens=limit, prompt_tokens=messages[0].weight)
+        request = Request(
+            messages=messages, max_tokens=limit, prompt_tokens=messages[0].estimated_tokens
+        )
         reply = await self.attempt(request)
         if reply.fault:
             raise ModelError(reply.fault.message)
@@ -212,9 +214,7 @@ class Model:
         row = self.endpoint.provider
         if not (self.price or self._prices_read) and (need_price or row.price_list):
             self._prices_read = True
-            self.price = (
-                Price(0, 0) if self._local else prices.highest_price(self.name, row.price_list)
-            )
+            self.price = Price(0, 0) if self._local else highest_price(self.name, row.price_list)
             self._published_price = bool(self.price) and not self._local
 
     async def attempt(
@@ -261,10 +261,10 @@ class Model:
         reply = await attempt.run(link.http, body, link.slots)
         reply.restarted |= bool(request.prefill and not sent.request.prefill)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
-        self._undo_what_did_not_help(reply, dialect, bool(attempt.lesson))
-        if attempt.lesson:
-            self._learn(**attempt.lesson)
-            log("info", "dialect_learned", model=self.name, changed=sorted(attempt.lesson))
+        self._undo_what_did_not_help(reply, dialect, bool(attempt.dialect_change))
+        if attempt.dialect_change:
+            self._learn(**attempt.dialect_change)
+            log("info", "dialect_learned", model=self.name, changed=sorted(attempt.dialect_change))
         cut_short = reply.truncated and reply.usage.output_tokens < request.max_tokens
         overflowed = reply.fault and reply.fault.kind == "overflow"
         if (cut_short or overflowed) and not self.dialect.context_window:
@@ -276,7 +276,7 @@ class Model:
         if not self.price or (self._published_price and usage.cost is not None):
             return usage
         if self._published_price:
-            cost = prices.published_cost(self.name, self.endpoint.provider.price_list, usage)
+            cost = published_cost(self.name, self.endpoint.provider.price_list, usage)
         else:
             cost = self.price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens)
         return replace(usage, cost=cost)
@@ -292,7 +292,7 @@ class Model:
         if self._client:
             keep_secret(self._client.api_key)
         elif self._local:
-            from .local import serve  # which starts the server again if it has died
+            from .llama.server import serve  # which starts the server again if it has died
 
             url, key = await serve(self.name.partition(":")[2], self.dialect.context_window)
             self.endpoint = replace(self.endpoint, base_url=url, key=key)
@@ -310,20 +310,20 @@ class Model:
     def _transport(self) -> Transport:
         """Both are slow to import, so neither is until a request is made."""
         if self._client:
-            from .sdk_http import SdkHttp
+            from .http.openai_client import OpenAIClient
 
-            return SdkHttp(self._client, self._headers)
-        from .pooled_http import PooledHttp
+            return OpenAIClient(self._client, self._headers)
+        from .http.aiohttp_client import AiohttpClient
 
-        return PooledHttp(self.endpoint.base_url, self.endpoint.headers() | self._headers)
+        return AiohttpClient(self.endpoint.base_url, self.endpoint.headers() | self._headers)
 
-    def _undo_what_did_not_help(self, reply: Reply, sent: Dialect, has_lesson: bool) -> None:
+    def _undo_what_did_not_help(self, reply: Reply, sent: Dialect, has_change: bool) -> None:
         """A refusal that outlasts every change made for it was about something else."""
         if not reply.fault:
             self._before_refusal.clear()
             return
         refusal = re.sub(r"\d+", "", reply.fault.message)
-        if has_lesson:
+        if has_change:
             self._before_refusal.setdefault(refusal, sent)
         elif reply.fault.kind == "fatal":
             for earlier in [key for key in self._before_refusal if refusal.startswith(key)]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..exchange import PLAIN_TEMPLATE
+from ..request import PLAIN_TEMPLATE
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from ..exchange import Reply
 from ..messages import Message, ToolCall
-from ..text import clip, with_strings
-from .capture import LONGEST_TRACE, cleaned
+from ..request import Reply
+from ..util.text import clip, with_strings
+from .privacy import LONGEST_TRACE, cleaned
 
 _LONGEST_ATTRIBUTE = 400_000
 

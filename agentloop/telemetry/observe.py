@@ -9,13 +9,13 @@ from contextlib import ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from ..context import RunContext
 from ..core.facts import ToolFinished
 from ..core.state import State
-from ..exchange import Delta, Listener, Reply, Request
 from ..messages import Recovery, ToolCall, Usage
-from ..run_context import RunContext
-from . import capture, content, logs, metrics
-from .capture import LONGEST_TRACE, cleaned
+from ..request import Delta, Listener, Reply, Request
+from . import content, logs, metrics, privacy
+from .privacy import LONGEST_TRACE, cleaned
 from .spans import Operation, current_traceparent, tracer
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def _agent_ended(operation: Operation, context: RunContext, state: State) -> Non
         {f"agentloop.{k.removeprefix('gen_ai.')}": v for k, v in _usage(state.usage).items()}
     )
     operation.set({"agentloop.status": status, "agentloop.stop_reason": reason})
-    if capture.level() == "all":
+    if privacy.level() == "all":
         prompt, answer = (
             state.started.messages[-1],
             cleaned("" if state.output is None else state.output),
@@ -96,8 +96,8 @@ class Chat(Operation):
         self._context, self._request, self._listener = context, request, to
         self._url, self._streams = endpoint.base_url, streams
 
-    async def hear(self, deltas: list[Delta]) -> None:
-        await self._listener.hear(deltas)
+    async def on_deltas(self, deltas: list[Delta]) -> None:
+        await self._listener.on_deltas(deltas)
 
     def interrupted(self, reply: Reply) -> None:
         self.ended(reply)
@@ -114,7 +114,7 @@ class Chat(Operation):
             self._measure(reply)
         for recovery in self._request.recoveries:
             _log("warning", "recovery", self._context, **_recovery(recovery))
-        if reply.reasoning and logs.is_on("debug") and capture.level() != "none":
+        if reply.reasoning and logs.is_on("debug") and privacy.level() != "none":
             _log("debug", "reasoning", self._context, text=cleaned(reply.reasoning, LONGEST_TRACE))
         if logs.is_on("info"):
             usage = reply.usage
@@ -125,7 +125,7 @@ class Chat(Operation):
 
     def _describe(self, reply: Reply, finish: str) -> None:
         assert self.span
-        request, level, url = self._request, capture.level(), urlsplit(self._url)
+        request, level, url = self._request, privacy.level(), urlsplit(self._url)
         self.set(_identity(self._context) | _usage(reply.usage))
         self.set(
             {
@@ -215,7 +215,7 @@ class ToolUse(Operation):
             return
         self.set(_identity(self._context))
         self.set({"gen_ai.tool.type": "function", "gen_ai.tool.call.id": call.id})
-        if capture.level() == "all":
+        if privacy.level() == "all":
             arguments, said = content.as_json(cleaned(call.arguments)), cleaned(result.content)
             self.set({"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": said})
             self.set({"input.value": arguments, "output.value": said})  # where Phoenix looks
@@ -260,7 +260,7 @@ def _recovery(recovery: Recovery) -> dict[str, Any]:
     if recovery.usage.cost is not None:
         fields["cost"] = recovery.usage.cost
     # These two are our own advice. Other details may quote a server, a model or a validator.
-    if recovery.cause in ("unparsed_reasoning", "prompt_dropped") or capture.level() == "all":
+    if recovery.cause in ("unparsed_reasoning", "prompt_dropped") or privacy.level() == "all":
         fields["detail"] = cleaned(recovery.detail)
     return fields
 

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ..errors import ConfigError
-from ..extras import needs_extra
+from ..util.extras import needs_extra
 from . import metrics, spans
-from .capture import Capture, policy
+from .privacy import Capture, policy
 
 _FLUSH_SECONDS = 3
 _lock = threading.Lock()

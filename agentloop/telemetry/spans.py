@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
-from . import capture, metrics
+from . import metrics, privacy
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -96,7 +96,7 @@ class Operation:
         if self.span:
             from opentelemetry.trace import StatusCode
 
-            said = capture.cleaned(message, 2000) if capture.level() == "all" else None
+            said = privacy.cleaned(message, 2000) if privacy.level() == "all" else None
             self.span.set_attribute("error.type", kind)
             self.span.set_status(StatusCode.ERROR, said)
 

@@ -1,6 +1,6 @@
 """The same agent on Temporal: the loop is a workflow, and all that it performs are activities."""
 
-from ..extras import needs_extra
+from ..util.extras import needs_extra
 
 with needs_extra("temporal"):
     from .client import TemporalAgent

@@ -19,16 +19,16 @@ from temporalio.exceptions import TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..agent import Agent
-from ..core.budget import Budget
+from ..core.budget.limits import Budget
 from ..core.record import Record
-from ..core.resuming import resumption
+from ..core.resume import resumption
 from ..core.spec import Overrides
-from ..core.telling import replay
+from ..core.to_events import replay
 from ..errors import AgentError, ConfigError
 from ..events import Event
 from ..history import Prompt
-from ..options import ResumeOptions, RunOptions, decisions, opening
 from ..result import OutputT, Result, result_of, returned_or_raised
+from ..run.options import ResumeOptions, RunOptions, decisions, opening
 from ..telemetry.spans import current_traceparent
 from .payloads import LARGEST_PAYLOAD, WORKFLOW, Page, Resumption, Start, pack, unpack
 

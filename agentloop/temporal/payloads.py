@@ -10,11 +10,11 @@ from typing import Any, TypeVar, get_type_hints
 
 from pydantic import TypeAdapter
 
-from ..codec import dump_fact, load_fact
 from ..core.facts import Entry
 from ..core.spec import Overrides
-from ..effects import Runtime
+from ..journal.codec import dump_fact, load_fact
 from ..messages import Message, ToolCall
+from ..run.runtime import Runtime
 
 T = TypeVar("T")
 WORKFLOW = "agentloop"

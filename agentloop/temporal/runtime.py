@@ -13,15 +13,15 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
-from ..backoff import back_off_seconds
+from ..context import RunContext, RunState
 from ..core import facts
 from ..core.decide import UNKNOWN_OUTCOME, lost_reply
 from ..core.spec import AgentSpec
 from ..core.state import State
 from ..errors import AgentError
-from ..exchange import Fault, Listener, Reply, Request
 from ..messages import ToolCall
-from ..run_context import RunContext, RunState
+from ..request import Fault, Listener, Reply, Request
+from ..run.backoff import back_off_seconds
 from .payloads import LARGEST_PAYLOAD, METHODS, USER_ERROR, Target, pack, unpack
 
 _ATTEMPTS_IF_SAFE = 10

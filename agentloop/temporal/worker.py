@@ -13,12 +13,12 @@ from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
 from ..agent import Agent
+from ..context import RunContext
 from ..core.facts import ToolFinished
 from ..errors import AgentError, ConfigError
-from ..exchange import Delta, Reply
-from ..run_context import RunContext
-from ..runtime import LocalRuntime
-from ..telemetry.capture import without_keys
+from ..request import Delta, Reply
+from ..run.local import LocalRuntime
+from ..telemetry.privacy import without_keys
 from ..telemetry.spans import under
 from .client import refuse_pools
 from .payloads import LARGEST_PAYLOAD, METHODS, USER_ERROR, Target, pack, unpack
@@ -99,7 +99,7 @@ class _Activities:
 class _Unheard:
     """Deltas do not cross Temporal. A reply is told once it is whole."""
 
-    async def hear(self, deltas: list[Delta]) -> None:
+    async def on_deltas(self, deltas: list[Delta]) -> None:
         pass
 
     def interrupted(self, reply: Reply) -> None:

@@ -7,13 +7,13 @@ from dataclasses import replace
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
-from ..core.budget import Budget
+from ..core.budget.limits import Budget
 from ..core.facts import Entry
 from ..core.record import Record
-from ..core.resuming import resumption
-from ..driver import Driver
-from ..effects import Run
+from ..core.resume import resumption
 from ..errors import AgentError, ConfigError
+from ..run.loop import Loop
+from ..run.runtime import Run
 from .payloads import USER_ERROR, WORKFLOW, Page, Resumption, Start, Target, pack, unpack
 from .runtime import WorkflowRuntime, activity
 
@@ -63,7 +63,7 @@ class AgentWorkflow:
             target = Target(start.agent, [], False, start.traceparent)
             runtime = WorkflowRuntime(target, start.heartbeat_seconds)
             try:
-                await Driver(run, runtime, None).drive(start.messages, start.settings)
+                await Loop(run, runtime, None).drive(start.messages, start.settings)
             except AgentError:
                 if not record.states:  # otherwise the driver has recorded it
                     raise

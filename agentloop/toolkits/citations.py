@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from ..markdown import Code, find_code, masked
+from ..util.markdown import Code, find_code, masked
 
 _STOPS = r"\s<>()\[\]\"`|\u2010-\u2027\u3000-\u303f\uff00-\uff65"  # dashes, quotes, CJK marks
 _URL = rf"(?:https?://|(?<![\w/.])www\.)(?:[^{_STOPS}]|\([^\s<>()]*\))+"

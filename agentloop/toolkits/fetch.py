@@ -13,7 +13,7 @@ from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
 from ..errors import ConfigError
-from ..tools import ToolError
+from ..tools.tool import ToolError
 
 _MOST_REDIRECTS = 8
 _NAT64 = ip_network("64:ff9b::/96")

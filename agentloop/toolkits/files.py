@@ -17,7 +17,7 @@ from typing import Any, TextIO
 
 from pathspec import GitIgnoreSpec
 
-from ..tools import Tool, ToolError
+from ..tools.tool import Tool, ToolError
 from .workspace import Workspace
 
 _PAGE_CHARACTERS = 40_000

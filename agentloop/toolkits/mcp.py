@@ -13,15 +13,15 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from typing import Any, Self
 
+from ..context import RunContext
 from ..errors import AgentError, ConfigError
-from ..exchange import ToolSchema
-from ..extras import needs_extra
 from ..messages import Image
-from ..per_loop import loop_scope
-from ..run_context import RunContext
-from ..schema import inlined
-from ..text import printable
-from ..tools import BaseTool, ToolError
+from ..request import ToolSchema
+from ..tools.json_schema import inlined
+from ..tools.tool import BaseTool, ToolError
+from ..util.aio import loop_scope
+from ..util.extras import needs_extra
+from ..util.text import printable
 
 _CONNECT_SECONDS = 60
 

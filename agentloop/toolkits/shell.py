@@ -15,7 +15,7 @@ from subprocess import DEVNULL, STDOUT
 from typing import Any
 
 from ..errors import ConfigError, check_positive
-from ..tools import Tool, ToolError
+from ..tools.tool import Tool, ToolError
 from .sandbox import Policy, confined, find_sandbox, toolchains
 from .workspace import Workspace, is_secret
 

@@ -15,8 +15,8 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 from ..errors import ConfigError, check_positive
-from ..extras import needs_extra
-from ..tools import Tool, ToolError
+from ..tools.tool import Tool, ToolError
+from ..util.extras import needs_extra
 from .extract import decoded
 
 _PAGE_CHARACTERS = 20_000

@@ -12,7 +12,7 @@ from pathlib import Path
 from pathspec import GitIgnoreSpec
 
 from ..errors import ConfigError
-from ..tools import ToolError
+from ..tools.tool import ToolError
 
 _SECRET = re.compile(
     r"(?!.*\.(?:example|sample|template|[jt]sx?|[cm][jt]s|py|md)$)(?:\.envrc|.*\.env)(?:[._~#-].*)?",

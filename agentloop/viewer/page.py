@@ -12,7 +12,7 @@ from importlib.resources import files
 
 from ..core.record import Record
 from ..messages import Recovery
-from ..text import counted, printable
+from ..util.text import counted, printable
 from .timeline import (
     Attempt,
     Call,

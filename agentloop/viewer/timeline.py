@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from ..core import facts
 from ..core.record import Record, path_to
 from ..core.state import State
-from ..exchange import Reply
 from ..messages import Recovery, ToolCall, Usage
+from ..request import Reply
 
 
 @dataclass

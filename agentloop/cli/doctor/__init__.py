@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from ...blocking import run_blocking
-from ...text import printable
-from ..common import Exit, model_from, model_options
+from ...util.sync import run_blocking
+from ...util.text import printable
 from ..display import Terminal
+from ..options import Exit, model_from, model_options
 from .examine import examine
 
 _MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", "bold red")}

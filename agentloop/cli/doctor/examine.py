@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 
 from ...errors import ModelError
-from ...exchange import Reply
 from ...models import Model
 from ...models.catalogue import find_listing
+from ...request import Reply
 from . import limits, replies, tool_use
 from .probe import LARGEST_LIMIT, SUM, Finding, Probe
 
@@ -49,7 +49,7 @@ async def _examine_limits(probe: Probe, plain: Reply) -> AsyncIterator[Finding]:
     model = probe.model
     cut = await probe.ask(SUM, 16 if model.api == "responses" else 8)
     yield replies.check_limit(cut)
-    owner, window = "", model.traits.context_window
+    owner, window = "", model.info.context_window
     with suppress(ModelError):
         if listing := find_listing(await model.list_models(), model.name):
             owner, window = listing.owner, window or listing.context_window

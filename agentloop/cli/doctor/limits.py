@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from ...core.closing import is_spill
 from ...core.pace import BRIEF_ANSWER, TELLING_TOKENS, pace_after
-from ...exchange import PLAIN_TEMPLATE, Reply
 from ...models import Model
-from ...text import weigh
+from ...request import PLAIN_TEMPLATE, Reply
+from ...util.text import estimate_tokens
 from .probe import SHORT_THOUGHT, SUM, Finding
 
 
 def check_allowance(model: Model, answer: Reply) -> Finding:
     """`answer` is what `Probe.ask_briefly` got."""
     check = "thinking allowance"
-    if not model.traits.continues:
+    if not model.info.continues:
         if field := model.dialect.thinking_budget_field:
             return Finding("ok", check, f"sent as {field}, and watched in the stream")
         return Finding("ok", check, "agentloop hangs up at it, and asks with thinking lowered")
-    if weigh(answer.reasoning) < SHORT_THOUGHT:
+    if estimate_tokens(answer.reasoning) < SHORT_THOUGHT:
         return Finding("ok", check, "agentloop would close a long thought; this one was short")
     if answer.recanted or is_spill(answer.text):
         fix = "None needed: that counts as thought, and the model is asked with thinking off."
@@ -33,11 +33,11 @@ def check_effort(model: Model) -> Finding | None:
 
 
 def check_template_size(model: Model, reply: Reply) -> Finding | None:
-    added = reply.usage.input_tokens - weigh(SUM)
+    added = reply.usage.input_tokens - estimate_tokens(SUM)
     if reply.usage.totals_estimated or added <= PLAIN_TEMPLATE:
         return None
     seen = f"the server adds about {added} tokens to each prompt"
-    if added <= model.traits.template_tokens:
+    if added <= model.info.template_tokens:
         return Finding("note", "hidden prompt", seen, "None needed: token limits allow for it.")
     fix = "A run allows for it after its first reply. Leave that much slack in a tight token limit."
     return Finding("note", "hidden prompt", seen, fix)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from ...core.closing import ACT_NOW, ANSWER_NOW, closed
-from ...exchange import Delta, Prefill, Reply, Request
 from ...messages import Message
 from ...models import Model
+from ...request import Delta, Prefill, Reply, Request
 
 SUM = "What is 15% of 80?"
 LARGEST_LIMIT = 1024
@@ -29,7 +29,7 @@ class Probe:
         self.model, self.batches, self.limit = model, 0, LARGEST_LIMIT
         self.refusals: list[str] = []
 
-    async def hear(self, deltas: list[Delta]) -> None:
+    async def on_deltas(self, deltas: list[Delta]) -> None:
         self.batches += 1
 
     def interrupted(self, reply: Reply) -> None:
@@ -40,7 +40,7 @@ class Probe:
         messages = [Message("user", prompt)] if isinstance(prompt, str) else prompt
         limit = limit or self.limit
         for attempt in range(6):
-            self.batches, limit = 0, min(limit, self.model.traits.max_output_tokens or limit)
+            self.batches, limit = 0, min(limit, self.model.info.max_output_tokens or limit)
             request = Request(messages=messages, max_tokens=limit, **fields)
             reply = await self.model.attempt(request, self)
             if not reply.fault or reply.fault.kind not in ("adapted", "transient"):
@@ -55,7 +55,7 @@ class Probe:
 
     async def ask_briefly(self, prompt: str | Sequence[Message], **fields: Any) -> Reply:
         """Like `ask`, but a long thought is closed where it can be, so a slow model stays quick."""
-        if not self.model.traits.continues:
+        if not self.model.info.continues:
             return await self.ask(prompt, **fields)
         first = await self.ask(prompt, reasoning_tokens=SHORT_THOUGHT, **fields)
         if not first.hung_up:

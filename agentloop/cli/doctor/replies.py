@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ...core.printed import NO_PARSER, reads_like_thinking
-from ...exchange import Prefill, Reply
-from ...models.splitter import TAG_NAMES
+from ...core.recovery.unparsed import NO_PARSER, reads_like_thinking
+from ...models.apis.think_tags import TAG_NAMES
+from ...request import Prefill, Reply
 from .probe import SUM, Finding, Probe
 
 _PARSER_FIX = NO_PARSER[NO_PARSER.index("Neither") :]
@@ -61,7 +61,7 @@ async def check_continuation(probe: Probe, cut: Reply, suggested: str | None) ->
     if dialect.prefill_checked and not dialect.prefill:
         seen = "the chat template ends the model's turn, so a reply cannot go on"
         return Finding("note", "continuation", seen, _STARTS_OVER)
-    if not probe.model.traits.continues:
+    if not probe.model.info.continues:
         fix = _STARTS_OVER
         if suggested and probe.model.api == "chat":
             fix = f"This looks like {suggested}, which can. Pass --provider {suggested}."
@@ -71,7 +71,7 @@ async def check_continuation(probe: Probe, cut: Reply, suggested: str | None) ->
     prefill = Prefill(cut.reasoning, cut.text, bool(cut.text), cut.form)
     reply = await probe.ask(SUM, 32, prefill=prefill)
     if (
-        probe.model.traits.continues
+        probe.model.info.continues
         and not reply.fault
         and reply.usage.input_tokens > cut.usage.input_tokens
     ):

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ...core.printed import find_printed, find_printed_at_end, reads_like_thinking
-from ...exchange import Reply, ToolSchema
+from ...core.recovery.unparsed import find_printed, find_printed_at_end, reads_like_thinking
 from ...messages import Message, ToolCall
 from ...models import Model
+from ...request import Reply, ToolSchema
 from .probe import LARGEST_LIMIT, Finding, Probe
 
 WEATHER = "What is the weather in Paris?"
@@ -123,9 +123,9 @@ async def check_choice(probe: Probe, choice: str) -> Finding:
         seen = "refused" if refused else "not obeyed"
     if choice == "none":
         return Finding("note", check, seen, "None needed: agentloop runs no tool under it.")
-    if model.traits.continues and (usual.tool_format == "text" or usual.forcing == "none"):
+    if model.info.continues and (usual.tool_format == "text" or usual.forcing == "none"):
         reply = await probe.ask(prompt, tools=TOOLS, tool_choice=choice, may_open_call=True)
-        if model.traits.continues and _obeys(reply, choice):
+        if model.info.continues and _obeys(reply, choice):
             fix = "None needed: agentloop prefills the call's opening, which held."
             return Finding("note", check, seen, fix)
     fix = "None needed: agentloop narrows the tools, checks the reply and asks again."

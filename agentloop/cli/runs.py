@@ -1,0 +1,118 @@
+"""`agentloop runs`, `show` and `view`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..messages import Recovery
+from ..util.text import printable
+from ..viewer import render_page
+from ..viewer.timeline import Timeline, describe_recovery, describe_usage, timeline
+from .display import Terminal
+from .options import find_run, journal_from, journal_option
+
+
+@click.command()
+@click.option("-n", "--limit", type=click.IntRange(1), default=20, show_default=True)
+@click.option("--delete", metavar="ID", help="Delete one run.")
+@click.option(
+    "--prune",
+    type=click.FloatRange(0, 36_500),
+    metavar="DAYS",
+    help="Delete completed runs this old.",
+)
+@click.option("--unfinished", is_flag=True, help="With --prune: paused and failed runs too.")
+@journal_option
+def runs(
+    limit: int, delete: str | None, prune: float | None, unfinished: bool, **options: Any
+) -> None:
+    """List the journalled runs, latest first."""
+    journal = journal_from(options)
+    if delete:
+        journal.delete(run_id := find_run(journal, delete))
+        click.echo(f"Deleted {printable(run_id)}.")
+    elif prune is not None:
+        click.echo(f"Deleted {journal.prune(timedelta(days=prune), unfinished=unfinished)}.")
+    elif listed := journal.runs(limit):
+        for run in listed:
+            when, prompt = run.updated.astimezone(), " ".join(run.prompt.split())[:60]
+            row = f"{run.run_id}  {when:%Y-%m-%d %H:%M}  {run.status:<11}  {run.agent:<8}  {prompt}"
+            click.echo(printable(row))
+    else:
+        click.echo(f"There are no runs in {journal.path}.", err=True)
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option("--full", is_flag=True, help="Do not shorten tool results.")
+@journal_option
+def show(run_id: str | None, full: bool, **options: Any) -> None:
+    """Print a run, with all its reasoning. By default, the latest."""
+    journal = journal_from(options)
+    _print(Terminal(stderr=False), timeline(journal.record(find_run(journal, run_id))), "", full)
+
+
+@click.command()
+@click.argument("run_id", metavar="[RUN]", required=False)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Only write it here."
+)
+@journal_option
+def view(run_id: str | None, output: Path | None, **options: Any) -> None:
+    """Open a run as a self-contained web page. By default, the latest."""
+    journal = journal_from(options)
+    page = render_page(journal.record(find_run(journal, run_id)))
+    file = output or Path(tempfile.mkdtemp(prefix="agentloop-"), "run.html")
+    # It holds all that the journal does, so it is as private.
+    with open(file, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as out:
+        out.write(page.encode())
+    click.echo(file)
+    if not output and sys.stdout.isatty():
+        import webbrowser
+
+        webbrowser.open(file.as_uri())
+
+
+def _print(terminal: Terminal, run: Timeline, indent: str, full: bool) -> None:
+    def tell(recovery: Recovery) -> None:
+        words = describe_recovery(
+            recovery.cause, recovery.remedy, recovery.usage, recovery.wasted_tokens
+        )
+        terminal.line(f"↻ {words} {recovery.detail}".rstrip(), "yellow", inner)
+
+    state, inner = run.state, indent + "  "
+    terminal.line(f"{state.started.agent} on {state.started.model}", "bold", indent)
+    terminal.line(f"> {state.started.messages[-1].content}", "", indent)
+    for number, step in enumerate(run.steps, 1):
+        terminal.line(f"Step {number}", "bold", indent)
+        for attempt in step.attempts:
+            for recovery in attempt.before:
+                tell(recovery)
+            spent = f"[{describe_usage(attempt.reply.usage)}; limit {attempt.limit:,}]"
+            terminal.line(spent, "magenta", inner)
+            if thought := attempt.reply.reasoning.strip():
+                terminal.line(thought, "dim italic", inner)
+        if step.text:
+            terminal.line(step.text, "", inner)
+        for call in step.calls.values():
+            arguments = json.dumps(call.call.arguments, ensure_ascii=False)
+            terminal.line(f"→ {call.call.name} {arguments} {call.approval}".rstrip(), "cyan", inner)
+            if call.agent:
+                _print(terminal, call.agent, inner + "│ ", full)
+            if call.result is not None and full:
+                terminal.line(f"← {call.result}", "red" if call.is_error else "", inner)
+            elif call.result is not None:
+                terminal.excerpt(call.result, "red" if call.is_error else "", inner)
+    for recovery in run.last_recoveries:
+        tell(recovery)
+    if state.ended and state.ended.message:
+        terminal.line(state.ended.message, "red", indent)
+    terminal.line(f"{run.status.replace('_', ' ')} · {describe_usage(state.usage)}", "bold", indent)

@@ -1,0 +1,1 @@
+"""The limits that a user sets, and the ledger that shares them out."""

@@ -1,0 +1,164 @@
+"""Who may spend what, when runs share a limit.
+
+Accounts form a tree: a pool, its runs, their sub-agents. An attempt holds its worst case in every
+account above it until it settles, so no interleaving can overspend.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from threading import RLock
+from typing import NamedTuple
+
+from ...errors import ConfigError, check_positive
+from ...messages import Usage
+
+
+class Amount(NamedTuple):
+    tokens: float = 0
+    cost: float = 0
+
+    @classmethod
+    def of(cls, usage: Usage) -> Amount:
+        return cls(usage.total_tokens, usage.cost or 0)
+
+    @classmethod
+    def limit(cls, tokens: int | None, cost: float | None) -> Amount:
+        return cls(tokens or math.inf, cost or math.inf)
+
+    def plus(self, other: Amount) -> Amount:
+        return Amount(self.tokens + other.tokens, self.cost + other.cost)
+
+    def minus(self, other: Amount) -> Amount:
+        return Amount(self.tokens - other.tokens, self.cost - other.cost)
+
+    def times(self, factor: float) -> Amount:
+        return Amount(self.tokens * factor, self.cost * factor)
+
+    def at_most(self, other: Amount) -> Amount:
+        return Amount(min(self.tokens, other.tokens), min(self.cost, other.cost))
+
+    def at_least(self, other: Amount) -> Amount:
+        return Amount(max(self.tokens, other.tokens), max(self.cost, other.cost))
+
+
+NOTHING = Amount()
+UNLIMITED = Amount(math.inf, math.inf)
+
+
+class Room(NamedTuple):
+    """What a run may still spend."""
+
+    share: Amount = UNLIMITED
+    """Its fair part."""
+    free: Amount = UNLIMITED
+    """The most that it can have without taking what another run holds."""
+    crowded: bool = False
+    """Others have requests in flight, and will give back what those do not use."""
+
+
+_ALL_THE_ROOM = Room()
+
+
+class Account:
+    """One spender. Hold `lock` from reading `room()` until `hold()`."""
+
+    def __init__(self, parent: Account | None = None) -> None:
+        self._limit, self._parent, self._spent = UNLIMITED, parent, NOTHING
+        self.lock: RLock = parent.lock if parent else RLock()
+        self._bounded: bool = bool(parent and parent._bounded)
+        self._own_hold = self._held = NOTHING  # `_held` includes the accounts below
+        self._own_flights = self._flights = self._members = 0
+        # What is left is split evenly again whenever a member comes or goes.
+        self._round, self._even_part = 0, NOTHING
+        self._split_round, self._my_round, self._spent_this_round = -1, -1, NOTHING
+        if parent:
+            parent._count_member(+1)
+
+    def open(self, limit: Amount, spent: Amount = NOTHING) -> None:
+        """Set its own limit. A resumed run has spent some already."""
+        self._limit, self._spent = limit, spent
+        self._bounded |= limit != UNLIMITED
+
+    @property
+    def limits_cost(self) -> bool:
+        return any(account._limit.cost < math.inf for account in self._lineage())
+
+    def room(self) -> Room:
+        if not self._bounded:
+            return _ALL_THE_ROOM
+        left, parent = self._limit.minus(self._spent), self._parent
+        if parent is None or not parent._bounded:
+            return Room(left, left)
+        above = parent.room()
+        if parent._split_round != parent._round:
+            divisible = above.share.minus(parent._own_hold)
+            parent._even_part = divisible.times(1 / parent._members)
+            parent._split_round = parent._round
+        free = above.free.minus(parent._held).plus(self._held).at_most(left)
+        share = parent._even_part.minus(self._recent(parent)).at_least(self._held).at_most(free)
+        return Room(share, free, above.crowded or parent._flights > self._flights)
+
+    def hold(self, amount: Amount, in_flight: bool = False) -> None:
+        """Set aside `amount`, in place of what this account held before."""
+        if not self._bounded:
+            return
+        with self.lock:
+            change, flights = amount.minus(self._own_hold), in_flight - self._own_flights
+            self._own_hold, self._own_flights = amount, int(in_flight)
+            for account in self._lineage():
+                account._held = account._held.plus(change)
+                account._flights += flights
+
+    def settle(self, usage: Usage, keep: Amount) -> None:
+        """Charge an attempt, and release all of its hold but `keep`."""
+        if not self._bounded:
+            return
+        spent = Amount.of(usage)
+        with self.lock:
+            for account in self._lineage():
+                account._spent = account._spent.plus(spent)
+                if parent := account._parent:
+                    account._spent_this_round = account._recent(parent).plus(spent)
+                    account._my_round = parent._round
+            self.hold(keep)
+
+    def close(self) -> None:
+        self.hold(NOTHING)
+        if self._parent:
+            self._parent._count_member(-1)
+
+    def _count_member(self, change: int) -> None:
+        with self.lock:
+            self._members += change
+            self._round += 1
+
+    def _recent(self, parent: Account) -> Amount:
+        return self._spent_this_round if self._my_round == parent._round else NOTHING
+
+    def _lineage(self) -> Iterator[Account]:
+        yield self
+        if self._parent:
+            yield from self._parent._lineage()
+
+
+class Pool(Account):
+    """Tokens and money that many runs of one process draw on, from any thread."""
+
+    def __init__(self, total_tokens: int | None = None, cost: float | None = None) -> None:
+        check_positive("total_tokens", total_tokens, whole=True)
+        check_positive("cost", cost, whole=False)
+        if total_tokens is None and cost is None:
+            raise ConfigError("A Pool needs a limit: give total_tokens, cost or both.")
+        super().__init__()
+        self.open(Amount.limit(total_tokens, cost))
+        self.total_tokens, self.cost = total_tokens, cost
+
+    @property
+    def spent_tokens(self) -> int:
+        return int(self._spent.tokens)
+
+    @property
+    def spent_cost(self) -> float:
+        return self._spent.cost

@@ -1,0 +1,62 @@
+"""The limits that a user sets."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from ...errors import ConfigError, check_positive
+from .ledger import Pool
+
+DEFAULT_CEILING = 32_768
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """Limits for requests and for a whole run. None means no limit."""
+
+    max_tokens: int | None = None
+    """The output limit that requests start with. By default, as much as there is room for."""
+    ceiling: int | None = None
+    """The most that one request may ask for. By default 32,768, or `max_tokens` if higher."""
+    reasoning_tokens: int | None = 65_536
+    """Thinking allowed in one step, after which the model is made to answer."""
+    total_tokens: int | None = None
+    cost: float | None = None
+    seconds: float | None = None
+    steps: int | None = 100
+    pool: Pool | None = None
+    on_limit: Literal["raise", "return"] = "raise"
+
+    def __new__(cls, *_: Any, **given: Any) -> Self:
+        # An override must tell a field that was left out from one set to its default.
+        budget = super().__new__(cls)
+        vars(budget)["_given"] = given
+        return budget
+
+    def __post_init__(self) -> None:
+        for name in ("max_tokens", "ceiling", "reasoning_tokens", "total_tokens", "steps"):
+            check_positive(name, getattr(self, name), whole=True)
+        for name in ("cost", "seconds"):
+            check_positive(name, getattr(self, name), whole=False)
+        if self.max_tokens and self.ceiling and self.max_tokens > self.ceiling:
+            raise ConfigError(
+                f"max_tokens ({self.max_tokens}) is above ceiling ({self.ceiling}). "
+                "Lower the first or raise the second."
+            )
+        if self.on_limit not in ("raise", "return"):
+            raise ConfigError(f"on_limit must be 'raise' or 'return', not {self.on_limit!r}.")
+        if not isinstance(self.pool, Pool | None):
+            raise ConfigError(f"pool must be a Pool, not {self.pool!r}.")
+
+    def overridden_by(self, other: Budget | None) -> Budget:
+        """This budget, with the fields that were given to `other` in place of its own."""
+        if not isinstance(other, Budget | None):
+            raise ConfigError(f"budget must be a Budget, not {other!r}.")
+        return replace(self, **vars(other)["_given"]) if other else self
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The fields that a journal can hold: all but the pool."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "pool"}

@@ -1,0 +1,1 @@
+"""Judge each reply: accept it, choose a remedy, or give up."""

@@ -1,0 +1,1 @@
+"""Keep the outgoing conversation inside the context window."""

@@ -1,0 +1,1 @@
+"""What is written to a server and read from it, for each API."""

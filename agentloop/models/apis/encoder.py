@@ -1,0 +1,153 @@
+"""A request as bytes. A run's messages are encoded once, however often they are sent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from pydantic_core import to_json
+
+from ...messages import Message
+from ...request import EFFORTS, Request, ToolSchema
+from ..providers import Dialect
+from . import chat, prefill, responses, text_tools
+
+
+class Outgoing(NamedTuple):
+    """A request, and the forms that it was put in."""
+
+    request: Request
+    dialect: Dialect
+    settings: dict[str, Any]
+    """The body without its messages and tools."""
+    effort: str | None
+    wire: ModuleType
+    """The API: `chat` or `responses`."""
+    text_tools: Sequence[str] = ()
+    """The tools whose calls are expected as text."""
+
+
+def prepare(api: str, request: Request, dialect: Dialect, extra_body: dict[str, Any]) -> Outgoing:
+    """Say what a request means in the forms that this server takes."""
+    if request.prefill and not dialect.prefill:
+        request = replace(request, prefill=None)  # another run has just learned that it fails
+    if request.max_tokens > (most := dialect.max_output_tokens or request.max_tokens):
+        request = replace(request, max_tokens=most)  # learned by another run as well
+    tools, may_call = request.tools, request.tools and request.tool_choice != "none"
+    request = _with_supported_choice(request, dialect)
+    if request.tools and not dialect.takes_tools:
+        messages = text_tools.with_schemas(request.messages, request.tools)
+        request = replace(request, messages=messages, tools=(), tool_choice="auto")
+    without_thought = request.hurried or request.effort == "none"
+    if without_thought and dialect.prefill == "open_turn" and not request.prefill:
+        # Ollama's switch does nothing but stop its parser, unless the template heeds it.
+        request = replace(
+            request, prefill=prefill.SHORTEST_PLAN if may_call else prefill.EMPTY_THOUGHT
+        )
+    wire, wanted = chat if api == "chat" else responses, request.effort
+    off = {key: value for key, value in dialect.thinking_off.items() if key not in dialect.dropped}
+    if not without_thought:
+        off = {}
+    else:
+        wanted = None if off else "none"
+    effort = nearest_effort(wanted, dialect.efforts)
+    settings = wire.settings(request, dialect, effort)
+    allowance = request.reasoning_tokens
+    may_overthink = allowance and allowance < request.max_tokens and not off
+    if dialect.thinking_budget_field and may_overthink and not dialect.prefill:
+        settings[dialect.thinking_budget_field] = allowance
+    for key in dialect.dropped:
+        settings.pop(key, None)
+    on = dialect.thinking_on if request.effort and not without_thought else {}
+    for key, value in (*on.items(), *extra_body.items(), *off.items()):
+        both_objects = isinstance(value, dict) and isinstance(settings.get(key), dict)
+        settings[key] = settings[key] | value if both_objects else value
+    opened = request.prefill and request.prefill.opens_call
+    in_text = [tool.name for tool in tools] if dialect.tool_format == "text" or opened else []
+    return Outgoing(request, dialect, settings, effort, wire, in_text)
+
+
+def nearest_effort(wanted: str | None, known: tuple[str, ...] | None) -> str | None:
+    if wanted is None or known is None or wanted in known:
+        return wanted
+    ranked = [effort for effort in reversed(EFFORTS) if effort in known]  # ties go up
+    if wanted != "none":
+        ranked = [effort for effort in ranked if effort != "none"]
+    return min(ranked, key=lambda e: abs(EFFORTS.index(e) - EFFORTS.index(wanted)), default=None)
+
+
+def _with_supported_choice(request: Request, dialect: Dialect) -> Request:
+    """Force a choice in the strongest way that works here."""
+    choice = request.tool_choice
+    # A server that has no parser for calls has no grammar for them either.
+    forcing = "none" if dialect.tool_format == "text" else dialect.forcing
+    if choice == "none" and not dialect.takes_none:
+        return replace(request, tools=(), tool_choice="auto")
+    if choice == "auto" or forcing == "named":
+        return request
+    if choice == "none":  # the conversation says so in words as well
+        return replace(request, tool_choice="auto") if dialect.forcing == "none" else request
+    tools = [tool for tool in request.tools if choice in ("required", tool.name)]
+    if forcing == "required":
+        return replace(request, tools=tools, tool_choice="required")
+    only = tools[0].name if len(tools) == 1 else None
+    begun = request.prefill or prefill.EMPTY_THOUGHT
+    if request.may_open_call and dialect.prefill and begun.closed and not begun.text:
+        opened = replace(begun, text=text_tools.call_opening(only), opens_call=True)
+        return replace(request, prefill=opened, tool_choice="auto")
+    order = Message("user", f"Call the tool {only} now." if only else "Call a tool now.")
+    return replace(request, messages=[*request.messages, order], tools=tools, tool_choice="auto")
+
+
+def _turns(messages: Sequence[Message], index: int, sent: Outgoing, origin: str) -> list[Any]:
+    message, dialect = messages[index], sent.dialect
+    turns: list[Any]
+    if dialect.tool_format == "text" and (message.tool_calls or message.role == "tool"):
+        written = text_tools.as_text(messages, index)
+        if written and dialect.prefill:  # an open model, which thinks in tags
+            written = text_tools.with_thought_in_text(written)
+        turns = sent.wire.turns([written], 0, dialect, origin) if written else []
+    else:
+        turns = sent.wire.turns(messages, index, dialect, origin)
+    return turns
+
+
+class Encoder:
+    def __init__(self) -> None:
+        self._key: tuple[object, ...] = ()
+        self._messages: list[Message] = []
+        self._parts: list[bytes] = []
+        self._tools: Sequence[ToolSchema] = ()
+        self._tools_part = b""
+
+    def encode(self, model: str, origin: str, outgoing: Outgoing) -> bytes:
+        request, dialect, wire = outgoing.request, outgoing.dialect, outgoing.wire
+        messages = list(request.messages)
+        while len(messages) > 1 and messages[0].role == messages[1].role == "system":
+            # Many chat templates allow only one.
+            messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
+        if self._key != (key := (wire, origin, dialect)):
+            self._key, self._messages = key, []
+            self._tools, self._tools_part = (), b""
+
+        kept = len(self._messages)
+        if messages[:kept] != self._messages:
+            pairs = enumerate(zip(messages, self._messages, strict=False))
+            kept = next((i for i, (new, old) in pairs if new != old), len(messages))
+            while kept and messages[kept - 1].role == "tool":
+                kept -= 1  # the last result of a step carries the images of them all
+        del self._parts[kept:]
+        for index in range(kept, len(messages)):
+            turns = to_json(_turns(messages, index, outgoing, origin))[1:-1]
+            self._parts.append(b"," + turns if index and turns else turns)
+        self._messages = messages
+
+        if request.tools != self._tools:
+            tools = [wire.tool(schema) for schema in request.tools]
+            self._tools = request.tools
+            self._tools_part = b',"tools":' + to_json(tools) if tools else b""
+        head = to_json({"model": model, **outgoing.settings, wire.MESSAGES: []})[:-2]
+        begun = b"," + to_json(prefill.turn(request.prefill, dialect)) if request.prefill else b""
+        return b"".join([head, *self._parts, begun, b"]", self._tools_part, b"}"])

@@ -1,0 +1,116 @@
+"""The default transport: aiohttp, on connections that all models of one event loop share."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import ssl
+import sys
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from functools import cache, lru_cache
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from ...util.aio import loop_scope
+from .base import CONNECT_SECONDS, LARGEST_ERROR, Refused, Response, Unreachable, read_at_most
+
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+class AiohttpClient:
+    """Follows no redirect and keeps no cookie, since either could carry a secret elsewhere."""
+
+    errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
+
+    def __init__(self, base_url: str, headers: Mapping[str, str]) -> None:
+        self._base_url, self._headers = base_url, headers
+        self._pool = loop_scope().get(_Pool)
+
+    def room(self) -> asyncio.Semaphore:
+        return self._pool.sockets()
+
+    async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
+        return await self._send("POST", f"{self._base_url}/{path}", body, keep_alive)
+
+    async def get(self, url: str) -> Response:
+        return await self._send("GET", url, None, keep_alive=True)
+
+    async def _send(self, method: str, url: str, body: bytes | None, keep_alive: bool) -> Response:
+        session, route = self._pool.sessions[keep_alive], _route(url)
+        try:
+            answer = await session.request(method, headers=self._headers, data=body, **route)
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+            raise Unreachable(str(error.__cause__ or "") or "timed out") from error
+        # These two would quote the proxy's address, which may hold a password.
+        except aiohttp.ClientHttpProxyError as error:
+            if error.status >= 500 or error.status in (408, 429):
+                raise Refused(error.status, b"the proxy did not connect", {}) from None
+            raise Unreachable(f"the proxy answered {error.status}") from None
+        except aiohttp.InvalidURL:
+            raise Unreachable("its address, or the proxy's, is not valid") from None
+        if answer.status >= 300:
+            said = await read_at_most(_Body(answer), LARGEST_ERROR)
+            raise Refused(answer.status, said, answer.headers)
+        return _Body(answer)
+
+
+class _Body:
+    def __init__(self, answer: aiohttp.ClientResponse) -> None:
+        self._answer = answer
+
+    def aiter_bytes(self) -> AsyncIterator[bytes]:
+        return self._answer.content.iter_any()
+
+    async def aclose(self) -> None:
+        self._answer.release()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._sockets: dict[int, asyncio.Semaphore] = {}
+        # A header would not do: aiohttp pools a connection unless the server says "close" too.
+        self.sessions = {
+            keep_alive: aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, force_close=not keep_alive),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+            )
+            for keep_alive in (True, False)
+        }
+        for session in self.sessions.values():
+            loop_scope().cleanup.push_async_callback(session.close)
+
+    def sockets(self) -> asyncio.Semaphore:
+        """As many as the process may open now, less some for its files."""
+        limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
+        if limit not in self._sockets:
+            most = max(limit - max(limit // 8, 32), 1) if limit > 0 else sys.maxsize
+            self._sockets[limit] = asyncio.Semaphore(most)
+        return self._sockets[limit]
+
+
+@lru_cache(256)
+def _route(address: str) -> dict[str, Any]:
+    """aiohttp could read the proxy variables itself, but does it in a thread for each request."""
+    url = URL(address)
+    route: dict[str, Any] = {"url": url, "allow_redirects": False}
+    if url.scheme == "https":
+        route["ssl"] = _tls()
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if proxy and url.host not in _LOOPBACK and not urllib.request.proxy_bypass(url.authority):
+        route["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
+        if not route["proxy"].lower().startswith(("http://", "https://")):
+            raise Unreachable("a proxy variable is set, and only HTTP proxies can be used")
+    return route
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """The trust that the OpenAI SDK has: the system's store, or SSL_CERT_FILE."""
+    from httpx2 import create_ssl_context
+
+    return create_ssl_context()

@@ -1,0 +1,1 @@
+"""What is particular to llama-server: starting one, and reading its chat template."""

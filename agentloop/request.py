@@ -1,0 +1,173 @@
+"""What passes between the loop and a model, whatever the wire looks like."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+from .errors import ConfigError
+from .messages import Message, Recovery, ToolCall, Usage
+from .util.text import estimate_tokens
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+PLAIN_TEMPLATE = 48
+"""The tokens that a chat template adds if it has no system prompt of its own."""
+
+
+@dataclass(frozen=True)
+class Price:
+    """Money per million tokens. Cached input costs as much as other input unless given."""
+
+    input: float
+    output: float
+    cached_input: float | None = None
+
+    def __post_init__(self) -> None:
+        for rate in (self.input, self.output, self.cached_input or 0):
+            if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
+                raise ConfigError(f"A price must be a number, zero or more, not {rate!r}.")
+
+    def of(self, input_tokens: float, output_tokens: float, cached_tokens: int = 0) -> float:
+        discount = 0 if self.cached_input is None else self.input - self.cached_input
+        full = input_tokens * self.input + output_tokens * self.output
+        return (full - cached_tokens * discount) / 1e6
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What the loop needs to know of a model. It changes as the server teaches us."""
+
+    name: str
+    context_window: int | None = None
+    max_output_tokens: int | None = None
+    continues: bool = False
+    streams: bool = True
+    price: Price | None = None
+    retries: int = 4
+    template_tokens: int = PLAIN_TEMPLATE
+    """What to expect the server to add to a prompt, until it has counted one."""
+
+
+@dataclass(frozen=True)
+class ToolSchema:
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+    @cached_property
+    def estimated_tokens(self) -> int:
+        return 24 + estimate_tokens(self.name + self.description + json.dumps(self.parameters))
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """The start of the model's own turn, for the server to go on from."""
+
+    reasoning: str
+    text: str
+    closed: bool
+    """The thinking is over, so what follows is an answer or a call."""
+    form: str
+    opens_call: bool = False
+    """`text` is the start of a forced call. The model has not written it, so its reply gets it."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Request:
+    """One attempt to get a reply."""
+
+    messages: Sequence[Message]
+    max_tokens: int
+    tools: Sequence[ToolSchema] = ()
+    tool_choice: str = "auto"
+    """A keyword or a tool's name."""
+    may_open_call: bool = False
+    """If the server cannot force that choice, the call may be begun for the model."""
+    effort: str | None = None
+    hurried: bool = False
+    """Think as little as the server allows, whatever `effort` says."""
+    prefill: Prefill | None = None
+    reasoning_tokens: int | None = None
+    """Hang up on thinking that goes past this."""
+    watch_for_spill: bool = False
+    """Also hang up on thinking that goes on in the answer, after the thought was forced shut."""
+    seconds: float | None = None
+    seconds_to_answer: float | None = None
+    """Hang up if no answer has begun by then, while there is still time to ask for one."""
+    time_limit: float | None = None
+    """The run's whole limit. With it, `seconds_to_answer` follows the speed of this reply."""
+    prompt_tokens: int = 0
+    """An estimate, charged if the server reports no count."""
+    model: int = 0
+    """0 for the agent's model, 1 for its fallback, and so on."""
+    is_summary: bool = False
+    recoveries: Sequence[Recovery] = ()
+    """What led to this attempt."""
+    seen_messages: int = 0
+    """How many of `messages` an earlier step carried too."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why an attempt gave no usable reply."""
+
+    kind: Literal["transient", "adapted", "overflow", "bad_call", "fatal"]
+    message: str
+    retry_after: float | None = None
+    prompt_tokens: int | None = None
+    """The server's own count of a prompt that it refused as too long."""
+
+
+@dataclass(kw_only=True, slots=True)
+class Reply:
+    """What one request brought back."""
+
+    reasoning: str = ""
+    text: str = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    calls_in_text: bool = False
+    """The calls came as text, as was agreed with the model."""
+    usage: Usage = field(default_factory=Usage)
+    truncated: bool = False
+    finish_reason: str = ""
+    form: str = ""
+    """`form`, `origin` and `opaque` are those of `Reasoning`."""
+    origin: str = ""
+    opaque: dict[str, Any] | None = None
+    hung_up: Literal["repetition", "allowance", "seconds"] | None = None
+    restarted: bool = False
+    """The server was given a prefill and began afresh all the same."""
+    recanted: bool = False
+    """A late closing tag showed that the prefill's text was thinking too."""
+    fault: Fault | None = None
+    id: str = ""
+    model: str = ""
+    first_output: float | None = None
+    """Seconds after the request was sent, as are the two ends of `thinking`."""
+    thinking: tuple[float, float] | None = None
+    seconds: float | None = None
+    """How long the attempt took."""
+
+
+Delta = tuple[Literal["reasoning", "text", "discard"], str]
+
+
+def deltas_of(reply: Reply) -> list[Delta]:
+    """A reply that came whole, as if it had been streamed."""
+    parts: list[Delta] = [("reasoning", reply.reasoning), ("text", reply.text)]
+    return [(kind, text) for kind, text in parts if text]
+
+
+class Listener(Protocol):
+    """Follows one attempt as it happens."""
+
+    async def on_deltas(self, deltas: list[Delta]) -> None: ...
+
+    def interrupted(self, reply: Reply) -> None:
+        """The attempt was cancelled, and this much had arrived."""

@@ -1,0 +1,1 @@
+"""Running an agent: its settings, the one loop, and what performs the loop's effects."""
