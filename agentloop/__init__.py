@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .request import Request as Request
     from .result import Result as Result
     from .telemetry.setup import instrument as instrument
+    from .thinking import ThinkingPolicy as ThinkingPolicy
     from .tools.tool import Tool as Tool
     from .tools.tool import ToolError as ToolError
     from .tools.tool import tool as tool
@@ -55,6 +56,7 @@ _MODULE_OF = {
     "RunContext": "context",
     "SQLiteJournal": "journal.sqlite",
     "Step": "core.state",
+    "ThinkingPolicy": "thinking",
     "Tool": "tools.tool",
     "ToolCall": "messages",
     "ToolError": "tools.tool",

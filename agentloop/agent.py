@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Unpack
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Generic, Unpack
 
-from .context import Hooks
+from .context import Hooks, checked_hooks
 from .core.budget.limits import Budget
 from .errors import ConfigError
 from .history import Prompt
-from .journal.memory import Parking
+from .journal.base import Journal
+from .journal.memory import MemoryJournal
 from .messages import ToolCall
 from .models import Model
 from .result import OutputT, Result
+from .run.config import AgentConfig, Choice, Effort, SubAgent
 from .run.options import ResumeOptions, RunOptions, ToolChoice, checked_effort, settled_choice
 from .run.start import Launch
 from .run.stream import RunStream
 from .tools.output import Output
-from .tools.tool import SubAgent, by_name, collect
+from .tools.tool import by_name, collect
 from .util.sync import run_blocking
 from .util.text import encodable
-
-if TYPE_CHECKING:
-    from .journal.sqlite import SQLiteJournal
 
 
 class Agent(Generic[OutputT]):
@@ -47,56 +46,74 @@ class Agent(Generic[OutputT]):
         output_type: type[OutputT] | None = None,
         validators: Sequence[Callable[..., Any]] = (),
         tool_choice: ToolChoice = "auto",
-        reasoning_effort: str | None = None,
+        reasoning_effort: Effort = None,
         budget: Budget | None = None,
-        journal: SQLiteJournal | None = None,
+        journal: Journal | None = None,
         approver: Callable[[ToolCall], Any] | None = None,
         hooks: Sequence[Hooks] = (),
     ) -> None:
         if not isinstance(instructions, str | None):
             raise ConfigError(f"instructions must be text, not a {type(instructions).__name__}.")
-        if journal is not None and not hasattr(journal, "hold"):
+        if not isinstance(journal, Journal | None):
             raise ConfigError("journal must be a SQLiteJournal(path).")
-        if not isinstance(hooks, Sequence) or not all(isinstance(each, Hooks) for each in hooks):
-            raise ConfigError("hooks must be a list of Hooks instances.")
         self.model = model if isinstance(model, Model) else Model(model)
-        self.name, self.instructions = name, encodable(instructions or "")
+        self.name = name
+        self.instructions = encodable(instructions or "")
         self.output = Output(output_type, validators)
         known, self.tool_sources = collect(tools)
         self.tools = by_name(known, self.output.schema)
-        self.tool_choice = settled_choice(self, tool_choice)
         self.reasoning_effort = checked_effort(reasoning_effort)
         self.budget = Budget().overridden_by(budget)
-        self.journal, self.approver, self.hooks = journal, approver, tuple(hooks)
-        self.parking = Parking()
+        self.journal = journal
+        self.approver = approver
+        self.hooks = checked_hooks(hooks)
+        self.tool_choice: Choice = "auto"
+        self.tool_choice = settled_choice(self.config(), tool_choice)
+        self._memory = MemoryJournal()
 
     async def run(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[OutputT]:
         """Run to the end, or to a call that needs approval."""
-        return await Launch(self).start(prompt, options)
+        return await self._launch().start(prompt, options)
 
     def run_sync(self, prompt: Prompt, **options: Unpack[RunOptions]) -> Result[OutputT]:
         return run_blocking(lambda: self.run(prompt, **options))
 
     def stream(self, prompt: Prompt, **options: Unpack[RunOptions]) -> RunStream[OutputT]:
-        return RunStream(launch := Launch(self), lambda: launch.start(prompt, options))
+        return RunStream(launch := self._launch(), lambda: launch.start(prompt, options))
 
     async def resume(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result[OutputT]:
         """Go on with a run that was paused, wrapped up, failed or killed."""
-        return await Launch(self).resume(run_id, options)
+        return await self._launch().resume(run_id, options)
 
     def resume_sync(self, run_id: str, **options: Unpack[ResumeOptions]) -> Result[OutputT]:
         return run_blocking(lambda: self.resume(run_id, **options))
 
     def resume_stream(self, run_id: str, **options: Unpack[ResumeOptions]) -> RunStream[OutputT]:
-        return RunStream(launch := Launch(self), lambda: launch.resume(run_id, options))
+        return RunStream(launch := self._launch(), lambda: launch.resume(run_id, options))
+
+    def discard(self, run_id: str) -> None:
+        """Forget a run that will not be resumed, in the journal or in this agent's memory."""
+        (self.journal or self._memory).delete(run_id)
 
     def as_tool(self, name: str, description: str, *, requires_approval: bool = False) -> SubAgent:
         """This agent as a tool for another, whose budget it then spends."""
-        return SubAgent(self, name, description, requires_approval)
+        return SubAgent(self.config, name, description, requires_approval)
 
-    def family(self) -> Iterator[Agent[Any]]:
-        """This agent and its sub-agents, at any depth."""
-        yield self
-        for each in self.tools.values():
-            if isinstance(each, SubAgent):
-                yield from each.agent.family()
+    def config(self) -> AgentConfig:
+        """The settings as they stand, which a run keeps to from its start."""
+        return AgentConfig(
+            name=self.name,
+            model=self.model,
+            instructions=self.instructions,
+            tools=self.tools,
+            tool_sources=tuple(self.tool_sources),
+            output=self.output,
+            tool_choice=self.tool_choice,
+            effort=self.reasoning_effort,
+            budget=self.budget,
+            approver=self.approver,
+            hooks=self.hooks,
+        )
+
+    def _launch(self) -> Launch:
+        return Launch(self.config(), self.journal or self._memory)

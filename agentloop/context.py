@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from .errors import ConfigError
 from .messages import Message, ToolCall, Usage
 from .request import Reply, Request
 
@@ -64,3 +66,14 @@ class Hooks:
         self, context: RunContext, call: ToolCall, result: str
     ) -> Awaitable[str | None] | str | None:
         """Before a result is recorded. Return text to put in its place."""
+
+
+def checked_hooks(hooks: Sequence[Hooks]) -> tuple[Hooks, ...]:
+    if not isinstance(hooks, Sequence) or not all(isinstance(each, Hooks) for each in hooks):
+        raise ConfigError("hooks must be a list of Hooks instances.")
+    for each in hooks:
+        for name in ("before_request", "after_reply", "before_tool", "after_tool"):
+            method = getattr(each, name)
+            if inspect.isgeneratorfunction(method) or inspect.isasyncgenfunction(method):
+                raise ConfigError(f"The hook {name} is a generator, so it would never run.")
+    return tuple(hooks)

@@ -88,29 +88,34 @@ def _message(item: Any) -> Message:
     if isinstance(item, Message):
         return item
     data = item if isinstance(item, Mapping) else item.model_dump()
-    calls = data.get("tool_calls") or ()
-    if (
-        isinstance(data.get("reasoning"), Mapping)
-        or data.get("images")
-        or any("name" in c for c in calls)
-    ):
-        return _adapter().validate_python([data])[0]  # our own JSON, already parsed
+    if _is_our_json(data):
+        return _adapter().validate_python([data])[0]
     role: Any = "system" if data["role"] == "developer" else data["role"]
     if role not in ("system", "user", "assistant", "tool"):
         raise ValueError(f"its role is {role!r}")
     text, images = _content(data.get("content") or "")
-    form = next((key for key in ("reasoning_content", "reasoning") if data.get(key)), "")
-    opaque = {key: data[key] for key in ("reasoning_details", *SIGNATURE_FIELDS) if data.get(key)}
-    thought = Reasoning(encodable(data.get(form, "")), form, opaque=opaque or None)
     return Message(
         role,
         text,
         images,
-        thought if form or opaque else None,
-        tuple(map(_call, calls)),
+        _reasoning(data),
+        tuple(map(_call, data.get("tool_calls") or ())),
         data.get("tool_call_id"),
         bool(data.get("is_error")),
     )
+
+
+def _is_our_json(data: Mapping[str, Any]) -> bool:
+    has_our_calls = any("name" in call for call in data.get("tool_calls") or ())
+    return has_our_calls or isinstance(data.get("reasoning"), Mapping) or bool(data.get("images"))
+
+
+def _reasoning(data: Mapping[str, Any]) -> Reasoning | None:
+    form = next((key for key in ("reasoning_content", "reasoning") if data.get(key)), "")
+    opaque = {key: data[key] for key in ("reasoning_details", *SIGNATURE_FIELDS) if data.get(key)}
+    if not (form or opaque):
+        return None
+    return Reasoning(encodable(data.get(form, "")), form, opaque=opaque or None)
 
 
 def _call(data: Mapping[str, Any]) -> ToolCall:

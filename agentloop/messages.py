@@ -6,7 +6,7 @@ import base64
 import json
 import mimetypes
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -14,11 +14,11 @@ from typing import Any, Literal
 from jiter import from_json
 
 from .errors import ConfigError
-from .util.text import clip, estimate_tokens
+from .util.text import clip, estimate_tokens, with_strings
 
 SIGNATURE_FIELDS = ("extra_content", "thought_signature")  # where servers put one on the wire
 _IMAGE_TOKENS = 2000
-_FRAME_TOKENS = 16  # what a chat template puts around a message or a call
+FRAME_TOKENS = 16  # what a chat template puts around a message or a call
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,11 @@ class Reasoning:
     opaque: dict[str, Any] | None = None
     """Signatures and encrypted items, which go back untouched."""
 
+    @property
+    def stands_for_its_message(self) -> bool:
+        """`opaque` holds the whole turn as it came, and goes back in place of its text."""
+        return self.form == "items"
+
     @cached_property
     def estimated_tokens(self) -> int:
         """Encrypted thinking is not in the text, but the server counts it."""
@@ -86,6 +91,10 @@ class ToolCall:
             return cls(id, name, arguments or {}, signature=signature)
         return cls(id, name, malformed=clip(str(written), 2000), signature=signature)
 
+    def copy(self) -> ToolCall:
+        """The same call, with arguments that can be changed without touching these."""
+        return replace(self, arguments=with_strings(self.arguments, str))
+
 
 def too_deep(value: object, levels: int = 64) -> bool:
     """Whether JSON data nests further than a journal could be trusted to read back."""
@@ -110,11 +119,11 @@ class Message:
     @cached_property
     def estimated_tokens(self) -> int:
         """A high guess at the tokens that this message adds to a prompt."""
-        total = _FRAME_TOKENS + estimate_tokens(self.content) + _IMAGE_TOKENS * len(self.images)
+        total = FRAME_TOKENS + estimate_tokens(self.content) + _IMAGE_TOKENS * len(self.images)
         total += self.reasoning.estimated_tokens if self.reasoning else 0
         for call in self.tool_calls:
             arguments = json.dumps(call.arguments, ensure_ascii=False)
-            total += 2 * _FRAME_TOKENS + estimate_tokens(call.name + arguments)
+            total += 2 * FRAME_TOKENS + estimate_tokens(call.name + arguments)
         return total
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
 
@@ -78,7 +78,7 @@ class Prefill:
     """`text` is the start of a forced call. The model has not written it, so its reply gets it."""
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Request:
     """One attempt to get a reply."""
 
@@ -106,11 +106,22 @@ class Request:
     """An estimate, charged if the server reports no count."""
     model: int = 0
     """0 for the agent's model, 1 for its fallback, and so on."""
+    failures: int = 0
+    """How many attempts in a row have failed before it."""
     is_summary: bool = False
     recoveries: Sequence[Recovery] = ()
     """What led to this attempt."""
     seen_messages: int = 0
     """How many of `messages` an earlier step carried too."""
+
+    def later(self, passed: float) -> Request:
+        """The same request after some seconds, with its deadlines where they were."""
+        seconds, to_answer = self.seconds, self.seconds_to_answer
+        return replace(
+            self,
+            seconds=None if seconds is None else seconds - passed,
+            seconds_to_answer=None if to_answer is None else to_answer - passed,
+        )
 
 
 @dataclass(frozen=True)
@@ -122,9 +133,11 @@ class Fault:
     retry_after: float | None = None
     prompt_tokens: int | None = None
     """The server's own count of a prompt that it refused as too long."""
+    wait: float | None = None
+    """The seconds to let pass before trying again."""
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Reply:
     """What one request brought back."""
 
@@ -141,6 +154,8 @@ class Reply:
     origin: str = ""
     opaque: dict[str, Any] | None = None
     hung_up: Literal["repetition", "allowance", "seconds"] | None = None
+    hung_up_because: str = ""
+    """The reason that a `ThinkingPolicy` gave."""
     restarted: bool = False
     """The server was given a prefill and began afresh all the same."""
     recanted: bool = False
@@ -166,6 +181,9 @@ def deltas_of(reply: Reply) -> list[Delta]:
 
 class Listener(Protocol):
     """Follows one attempt as it happens."""
+
+    async def sending(self) -> None:
+        """The attempt has left any queue, and is sent when this returns."""
 
     async def on_deltas(self, deltas: list[Delta]) -> None: ...
 

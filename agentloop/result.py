@@ -8,8 +8,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from .core.facts import Status
-from .core.record import Record
+from .core.record import Record, Status
 from .core.state import State, Step
 from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
 from .history import Messages
@@ -25,6 +24,7 @@ class Result(Generic[OutputT]):
     output: OutputT
     """The answer. None if the run is paused or failed."""
     status: Status
+    """Only a journal, or a stream's `partial`, shows "running" and "interrupted"."""
     stop_reason: str | None
     """Why it wrapped up: "total_tokens", "cost", "seconds", "steps" or "loop"."""
     usage: Usage
@@ -41,7 +41,7 @@ class Result(Generic[OutputT]):
 
 def result_of(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
     state = record.root
-    status = state.ended.status if state.ended else "failed"
+    status = record.status()
     return Result(
         output=parse(state.answer) if status in ("completed", "wrapped_up") else None,
         status=status,

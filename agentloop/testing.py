@@ -12,6 +12,7 @@ from .messages import ToolCall, Usage
 from .models import Model
 from .models.apis.encoder import Encoder
 from .request import Listener, Reply, Request, deltas_of
+from .thinking import ThinkingPolicy
 
 __all__ = ["Scripted", "ScriptedModel", "call"]
 
@@ -39,8 +40,14 @@ class ScriptedModel(Model):
         """There is no server to ask."""
 
     async def attempt(
-        self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
+        self,
+        request: Request,
+        listener: Listener | None = None,
+        encoder: Encoder | None = None,
+        policy: ThinkingPolicy | None = None,
     ) -> Reply:
+        if listener:
+            await listener.sending()
         self.requests.append(request)
         if len(self.requests) > len(self.script):
             raise ModelError(
@@ -52,7 +59,8 @@ class ScriptedModel(Model):
         if listener:
             await listener.on_deltas(deltas_of(reply))
         usage = reply.usage if reply.usage.total_tokens else _usage(request, reply)
-        return replace(reply, usage=self.priced(usage), form=reply.form or "reasoning_content")
+        reply = replace(reply, usage=self.priced(usage), form=reply.form or "reasoning_content")
+        return self._with_wait(reply, request)
 
 
 def _as_reply(line: Scripted) -> Reply:

@@ -1,42 +1,96 @@
-"""Notice a trace that has begun to repeat itself, at a constant cost per character."""
+"""When to stop a thought.
 
-_ECHO = 2400  # this much must recur word for word; honest thinking re-quotes less, or less often
-_ROUNDS = 3
-_MEMORY = 32_768
-_STRIDE = 768
+Each attempt has watchers, which are fed its reasoning as it arrives. When one gives a reason, the
+loop hangs up, closes the thought and asks for the answer. One watcher is always there, and stops a
+thought that repeats itself or passes its allowance. A `ThinkingPolicy` adds another.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Literal, NamedTuple, Protocol
 
 
-def period(trace: str) -> int | None:
-    """The length of the passage that the end of a trace keeps repeating, if it does."""
-    if len(trace) <= _ECHO:
+class Watcher(Protocol):
+    def feed(self, reasoning: str, tokens: int) -> str | None:
+        """Take the next piece of a thought, and return a reason to stop it, or None.
+
+        `tokens` estimates this attempt's reasoning so far. It runs on the event loop.
+        """
+
+
+class ThinkingPolicy:
+    """Your own rule for when a model has thought enough. Give it as `reasoning_effort`."""
+
+    effort: str | None = None
+    """The effort to ask the server for."""
+
+    def watch(self, earlier: str) -> Watcher:
+        """A watcher for one attempt. `earlier` is the thought that it goes on from, if any."""
+        raise NotImplementedError
+
+
+class Stop(NamedTuple):
+    cause: Literal["repetition", "allowance"]
+    reason: str = ""
+    """What a policy's watcher said."""
+
+
+class Repetition(NamedTuple):
+    """A trace is in a loop when its last `echo` characters have come round `rounds` times."""
+
+    echo: int
+    rounds: int
+    memory: int
+    """How far back to look, in characters."""
+
+    def period(self, trace: str) -> int | None:
+        """The length of the passage that the end of a trace keeps repeating, if it does."""
+        if len(trace) <= self.echo:
+            return None
+        backwards = trace[: -self.memory - 1 : -1]  # `find` is linear where `rfind` is not
+        length = backwards.find(backwards[: self.echo], 1)
+        span = self.echo + (self.rounds - 1) * length
+        if length > 0 and backwards[:span] == backwards[length : length + span]:
+            return length
         return None
-    backwards = trace[: -_MEMORY - 1 : -1]  # `find` is linear where `rfind` is not
-    length = backwards.find(backwards[:_ECHO], 1)
-    span = _ECHO + (_ROUNDS - 1) * length
-    if length > 0 and backwards[:span] == backwards[length : length + span]:
-        return length
-    return None
 
-
-def without_repeats(trace: str) -> str:
-    """The trace up to the end of the first round of its loop."""
-    if length := period(trace):
+    def first_round_end(self, trace: str) -> int:
+        """Where the first round of a trace's loop ends. With no loop, that is the trace's end."""
         end = len(trace)
-        while end > length and trace[end - 1] == trace[end - 1 - length]:
-            end -= 1
-        return trace[:end]
-    return trace
+        if length := self.period(trace):
+            while end > length and trace[end - 1] == trace[end - 1 - length]:
+                end -= 1
+        return end
 
 
-class RepetitionWatch:
-    def __init__(self, earlier: str = "") -> None:
-        self._pieces, self._unchecked = [earlier[-_MEMORY:]], 0
+# Honest thinking quotes itself at less length than this, or less often.
+REPETITION = Repetition(echo=2400, rounds=3, memory=32_768)
+_CHECK_EVERY = 768  # characters, which keeps the cost of each one constant
 
-    def repeats_after(self, text: str) -> bool:
-        self._pieces.append(text)
-        self._unchecked += len(text)
-        if self._unchecked < _STRIDE:
-            return False
-        tail = "".join(self._pieces)[-_MEMORY:]
-        self._pieces, self._unchecked = [tail], 0
-        return period(tail) is not None
+
+class Watchers:
+    """All that watch one attempt."""
+
+    def __init__(self, earlier: str, allowance: float | None, policy: ThinkingPolicy | None):
+        self._allowance = allowance or math.inf
+        self._own = policy.watch(earlier) if policy else None
+        self._pieces = [earlier[-REPETITION.memory :]]
+        self._unchecked = 0
+
+    def feed(self, reasoning: str, tokens: int) -> Stop | None:
+        self._pieces.append(reasoning)
+        self._unchecked += len(reasoning)
+        if self._unchecked >= _CHECK_EVERY and self.is_repeating():
+            return Stop("repetition")
+        if tokens > self._allowance:
+            return Stop("allowance")
+        if self._own and reasoning and (reason := self._own.feed(reasoning, tokens)):
+            return Stop("allowance", str(reason))
+        return None
+
+    def is_repeating(self) -> bool:
+        tail = "".join(self._pieces)[-REPETITION.memory :]
+        self._pieces = [tail]
+        self._unchecked = 0
+        return REPETITION.period(tail) is not None

@@ -10,6 +10,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from sdk_types import type_fault
 from wire import Server, results, say, use
 
 import agentloop
@@ -49,7 +50,7 @@ def deadline():
 
 @pytest.fixture
 def serve():
-    """Start scripted servers; fail the test if one was sent a broken history."""
+    """Start scripted servers; fail the test if one was sent a broken history or an ill-typed body."""
     servers = []
     with ExitStack() as stack:
 
@@ -59,6 +60,8 @@ def serve():
 
         yield start
     assert [fault for server in servers for fault in server.faults] == []
+    bodies = (body for server in servers for body in server.requests)
+    assert [fault for body in bodies if (fault := type_fault(body))] == []
 
 
 @pytest.fixture(params=[True, False], ids=["streamed", "whole"])

@@ -1,23 +1,23 @@
-"""Choices, outputs, history, streams and settings, through the public API."""
+"""A run from end to end, in each way of running it."""
 
 import asyncio
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Literal
 
 import openai
 import pytest
-from kit import ANSWER, TRACE, causes, free_port, model, python, round_trip, watch
-from openai.types.chat import ChatCompletionMessage
-from test_loop import Forecast
-from wire import call, offered, refuse, results, say, use
+from actors import Forecast
+from kit import ANSWER, TRACE, free_port, model, python, round_trip, watch
+from wire import HEAD, Raw, call, refuse, results, say, use
 
 from agentloop import (
     Agent,
     AgentError,
     Budget,
     ConfigError,
-    Image,
-    Messages,
     Model,
     ModelError,
     Pool,
@@ -26,131 +26,132 @@ from agentloop import (
     tool,
 )
 from agentloop.testing import ScriptedModel
-from agentloop.testing import call as scripted_call
 
-PARIS = {"city": "Paris"}
-
-
-def test_every_way_to_name_a_tool(weather):
-    named = {"type": "function", "function": {"name": "get_weather"}}
-    for choice in ("get_weather", weather, tool(weather), named):
-        script = ScriptedModel(scripted_call("get_weather", **PARIS), ANSWER)
-        Agent(script, tools=[weather]).run_sync("?", tool_choice=choice)
-        assert [request.tool_choice for request in script.requests] == ["get_weather", "auto"]
+FORMS = {
+    "reasoning_content": say(ANSWER, reasoning_content=TRACE),
+    "reasoning": say(ANSWER, reasoning=TRACE),
+    "both-fields": say(ANSWER, reasoning=TRACE, reasoning_content=TRACE),
+    "thinking-tags": say(f"<thinking>{TRACE}</thinking>\n\n{ANSWER}"),
+    "think-tags": say(f"<think>\n{TRACE}\n</think>\n\n{ANSWER}"),
+    "closing-tag-only": say(f"{TRACE}\n</think>\n\n{ANSWER}"),
+}
 
 
-def test_a_function_chooses_before_each_step(serve, weather):
+def test_round_trip(serve, weather, stream):
     server = serve(round_trip)
-    agent = Agent(
-        model(server), tools=[weather], tool_choice=lambda s: "none" if s.step else weather
-    )
-    assert agent.run_sync("?").output == ANSWER
-    assert [offered(body) for body in server.requests] == [["get_weather"], []]
+    result = Agent(model(server, stream=stream), tools=[tool(weather)]).run_sync("Paris?")
+    assert (result.output, result.status, weather.asked) == (ANSWER, "completed", ["Paris"])
+    assert json.loads(results(server.requests[1])[0]) == {"tempC": 18, "sky": "clear"}
+    assert server.headers[0]["Authorization"] == "Bearer test-key"
+    assert result.usage.total_tokens == server.spent()
 
 
-def test_only_the_named_tool_runs(serve, weather):
-    other = tool(lambda: pytest.fail("it ran"), name="other")
-    server = serve(
-        [use(call("other")), use(call("other"), call("get_weather", PARIS)), say(ANSWER)]
-    )
-    Agent(model(server), tools=[weather, other], tool_choice="get_weather").run_sync("?")
-    assert offered(server.requests[1]) == ["get_weather"] and weather.asked == ["Paris"]
+def test_schema_comes_from_signature_and_docstring(serve):
+    @tool
+    def book(ctx: RunContext, trip: Forecast, seat: Literal["aisle", "window"] = "aisle") -> str:
+        """Book a trip.
+
+        Args:
+            trip: Where to go.
+            seat: Where to sit.
+        """
+        return f"{ctx.deps}:{trip.city}:{seat}"
+
+    server = serve([use(call("book", {"trip": {"city": "Oslo", "celsius": 3}})), say("done")])
+    Agent(model(server), tools=[book]).run_sync("Go", deps="acct")
+    spec = server.requests[0]["tools"][0]["function"]
+    fields = spec["parameters"]["properties"]
+    assert spec["description"] == "Book a trip."
+    assert (set(fields), spec["parameters"]["required"]) == ({"trip", "seat"}, ["trip"])
+    assert fields["seat"]["description"] == "Where to sit."
+    assert "$ref" not in json.dumps(spec)
+    assert results(server.requests[1]) == ["acct:Oslo:aisle"]
 
 
-def test_a_choice_that_is_never_obeyed_is_an_error(serve, weather):
-    with pytest.raises(ModelError, match="tool_choice='required'"):
-        Agent(model(serve([say("No.")])), tools=[weather], tool_choice="required").run_sync("?")
+@pytest.mark.parametrize("form", FORMS)
+def test_reasoning_is_separated(serve, form, stream):
+    _, shown, result = watch(Agent(model(serve([FORMS[form]]), stream=stream)))
+    assert (result.output, shown, result.reasoning.strip()) == (ANSWER, ANSWER, TRACE)
+    assert 0 < result.usage.reasoning_tokens <= result.usage.output_tokens
 
 
-@pytest.mark.parametrize(
-    ("kind", "reply", "expected"),
-    [
-        (
-            Forecast,
-            '```json\n{"city": "Oslo", "celsius": 3}\n```',
-            Forecast(city="Oslo", celsius=3),
-        ),
-        (list[int], scripted_call("final_result", value=[1, 2]), [1, 2]),
-        (list[int], "[1, 2]", [1, 2]),
-        (bool, scripted_call("final_result", value=False), False),
-    ],
-)
-def test_output_types(kind, reply, expected):
-    assert Agent(ScriptedModel(reply), output_type=kind).run_sync("?").output == expected
+def test_reasoning_streams_before_the_answer(serve):
+    reply = replace(FORMS["thinking-tags"], pace=0.03)  # deltas that arrive together may be merged
+    events, _, _ = watch(Agent(model(serve([reply]))))
+    kinds = [event.type for event in events if event.type in ("reasoning", "text", "discard")]
+    assert kinds == sorted(kinds)
+    assert kinds.count("reasoning") > 1 and kinds.count("text") > 1
 
 
-def test_a_validator_sends_an_answer_back():
-    def mentions(context: RunContext, answer):
-        if context.deps not in answer:
-            raise ValueError(f"say {context.deps}")
-
-    script = ScriptedModel("Hello.", "Hello, Ada.")
-    result = Agent(script, validators=[mentions]).run_sync("?", deps="Ada")
-    assert result.output == "Hello, Ada." and "say Ada" in script.requests[1].messages[-1].content
-    assert causes(result) == [("invalid_answer", "ask_again")]
+def test_tags_quoted_in_an_answer_are_kept(serve, stream):
+    answer = "Wrap it in `<thinking>notes</thinking>` and end with `</think>`."
+    result = Agent(model(serve([say(answer)]), stream=stream)).run_sync("How?")
+    assert (result.output, result.reasoning) == (answer, "")
 
 
-def test_a_rejected_answer_is_withdrawn_and_rejections_are_bounded(serve):
-    _, shown, _ = watch(
-        Agent(
-            model(serve([say("a"), say("b")])), validators=[lambda a: None if a == "b" else int(a)]
-        )
-    )
-    assert shown == "b"
-    with pytest.raises(ModelError, match="4 answers in a row"):
-        Agent(model(serve([say("prose")])), output_type=Forecast).run_sync("?")
+def test_a_stream_of_one_chunk(serve):
+    delta = {"role": "assistant", "reasoning": TRACE, "content": ANSWER}
+    chunk = {**HEAD, "choices": [{"index": 0, "delta": delta, "finish_reason": "stop"}]}
+    body = f": colabhive-stream-mode: buffered\n\ndata: {json.dumps(chunk)}\n\ndata: [DONE]\n\n"
+    server = serve([Raw(body.encode(), content_type="text/event-stream")])
+    _, shown, result = watch(Agent(model(server)))
+    assert (shown, result.reasoning, result.usage.estimated) == (ANSWER, TRACE, True)
 
 
-def test_an_answer_beside_a_failed_call_is_not_taken():
-    both = [scripted_call("missing"), scripted_call("final_result", value=1)]
-    script = ScriptedModel(both, scripted_call("final_result", value=2))
-    assert Agent(script, output_type=int).run_sync("?").output == 2
+@pytest.mark.parametrize("name", ["reasoning_content", "reasoning"])
+def test_reasoning_goes_back_as_it_came(serve, weather, name, stream):
+    server = serve([use(call("get_weather", {"city": "Paris"}), **{name: TRACE}), say(ANSWER)])
+    Agent(model(server, stream=stream), tools=[weather]).run_sync("Paris?")
+    sent = next(m for m in server.requests[1]["messages"] if m["role"] == "assistant")
+    assert {k: v for k, v in sent.items() if k.startswith("reasoning")} == {name: TRACE}
 
 
-def test_messages_survive_json(serve, weather):
-    signed = call("get_weather", PARIS, extra_content={"google": {"thought_signature": "QQ"}})
-    server = serve([use(signed, reasoning=TRACE), say(ANSWER)])
-    agent = Agent(model(server), tools=[weather])
-    messages = agent.run_sync(["Look", Image("https://example.org/a.png")]).messages
-    assert Messages.from_json(messages.to_json()) == messages
-    for history in (messages, json.loads(messages.to_json())):
-        agent.run_sync("More", history=history)
-    assert server.requests[-1] == server.requests[-2]
-    assert server.requests[-1]["messages"][1]["reasoning"] == TRACE
-
-
-def test_foreign_history_is_made_sound(serve):
-    asked = {"role": "assistant", "content": None, "tool_calls": [call("f", id="call_0")]}
-    history = [
-        {"role": "developer", "content": "Be kind."},
-        {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
-        ChatCompletionMessage(**asked),
-        {"role": "tool", "tool_call_id": "call_0", "content": "one"},
-        asked,
-    ]
+def test_effort_is_forwarded(serve):
     server = serve([say(ANSWER)])
-    Agent(model(server), instructions="Be brief.").run_sync("?", history=history)
-    assert server.requests[0]["messages"][0] == {
-        "role": "system",
-        "content": "Be brief.\n\nBe kind.",
-    }
-    assert results(server.requests[0]) == ["one", "Error: no result was recorded for this call."]
+    Agent(model(server), reasoning_effort="high").run_sync("Hi")
+    assert server.requests[0]["reasoning_effort"] == "high"
 
 
-def test_reasoning_goes_back_only_to_its_own_endpoint(serve):
-    first = Agent(model(serve([say(ANSWER, reasoning=TRACE)]))).run_sync("?")
-    other = serve([say(ANSWER)])
-    Agent(model(other)).run_sync("?", history=first.messages)
-    assert TRACE not in json.dumps(other.requests)
+def test_tool_faults_go_back_to_the_model(serve, weather):
+    def broken() -> str:
+        raise RuntimeError("the service is down")
+
+    calls = call("broken"), call("get_wether"), call("get_weather", {"town": "Paris"})
+    server = serve([use(*calls), say(ANSWER)])
+    assert Agent(model(server), tools=[weather, broken]).run_sync("Paris?").output == ANSWER
+    raised, unknown, invalid = results(server.requests[1])
+    assert "service is down" in raised and "get_weather" in unknown and "city" in invalid
+    assert weather.asked == []
 
 
-def test_an_errors_messages_are_valid_history(serve, weather):
-    server = serve([use(call("get_weather", PARIS)), refuse(400, "No."), say(ANSWER)])
-    agent = Agent(model(server), tools=[weather])
-    with pytest.raises(ModelError) as caught:
-        agent.run_sync("?")
-    assert (caught.value.result.status, caught.value.result.output) == ("failed", None)
-    assert agent.run_sync("Again", history=caught.value.result.messages).output == ANSWER
+def test_sync_tools_run_side_by_side(serve):
+    barrier = threading.Barrier(3, timeout=10)
+
+    def meet(who: str) -> str:
+        barrier.wait()
+        return who
+
+    server = serve([use(*(call("meet", {"who": who}) for who in "abc")), say("done")])
+    Agent(model(server), tools=[meet]).run_sync("Go")
+    assert results(server.requests[1]) == ["a", "b", "c"]
+
+
+def test_one_agent_serves_many_event_loops(serve):
+    agent = Agent(model(serve([say(ANSWER)])))
+
+    async def notebook_cell():
+        return agent.run_sync("Hi").output
+
+    outputs = [agent.run_sync("Hi").output, asyncio.run(agent.run("Hi")).output]
+    outputs += [asyncio.run(agent.run("Hi")).output, asyncio.run(notebook_cell())]
+    assert outputs == [ANSWER] * 4
+
+
+def test_a_refused_key_is_one_clear_error(serve):
+    server = serve([refuse(401, "Incorrect API key provided: test-key")])
+    with pytest.raises(AgentError, match=r"(?i)key") as caught:
+        Agent(model(server)).run_sync("Hi")
+    assert len(server.requests) == 1 and "test-key" not in str(caught.value)
 
 
 def test_events_name_their_agent_and_turn_into_json(serve, weather):
@@ -260,28 +261,3 @@ def test_a_scripted_model_plays_recoveries_and_says_when_it_runs_out():
     assert agent.run_sync("?").output == "99"
     with pytest.raises(AgentError, match="The script has 2 replies"):
         agent.run_sync("?")
-
-
-def test_a_call_that_could_not_run_satisfies_no_forced_choice(weather):
-    wrong, right = scripted_call("get_weather", town="Paris"), scripted_call("get_weather", **PARIS)
-    script = ScriptedModel(wrong, "Made up.", right, ANSWER)
-    assert Agent(script, tools=[weather], tool_choice=weather).run_sync("?").output == ANSWER
-
-
-def test_the_output_is_the_object_that_was_validated():
-    seen = []
-    agent = Agent(
-        ScriptedModel('```json\n["7"]\n```'), output_type=list[int], validators=[seen.append]
-    )
-    events, _, result = watch(agent)
-    assert result.output is seen[0] and events[-1].output == [7]
-
-
-def test_a_predicate_is_no_validator_and_a_missing_tool_is_no_chooser():
-    def send_email(to: str):
-        pytest.fail("it ran")
-
-    with pytest.raises(ConfigError, match="must return nothing"):
-        Agent(ScriptedModel("a"), validators=[lambda answer: False]).run_sync("?")
-    with pytest.raises(ConfigError, match="send_email"):
-        Agent(ScriptedModel("a"), tool_choice=send_email)

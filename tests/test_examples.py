@@ -10,6 +10,7 @@ import urllib.request
 from dataclasses import replace
 
 import pytest
+from actors import PAGE
 from kit import (
     ANSWER,
     ROOT,
@@ -23,7 +24,6 @@ from kit import (
     round_trip,
     until,
 )
-from test_toolkits import PAGE
 from wire import Raw, call, limit, offered, results, say, use
 
 import agentloop
@@ -152,7 +152,7 @@ def test_the_snippets_run(page, serve, monkeypatch, tmp_path):
             providers.PROVIDERS, name, replace(row, base_url=url, needs_key=False, api="chat")
         )
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "server.py").write_text((ROOT / "tests/mcp_server.py").read_text())
+    (tmp_path / "server.py").write_text((ROOT / "tests/support/mcp_server.py").read_text())
     monkeypatch.setenv("PATH", f"{sys.prefix}/bin", prepend=":")
     names = {"__name__": "snippets"}
 

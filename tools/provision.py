@@ -152,7 +152,7 @@ def _gguf(repository: str, quantisation: str, folder: Path, template: str | None
 def _run(*command: str | Path) -> None:
     print("Running", *command, file=sys.stderr)
     environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-    if subprocess.run(command, stdout=sys.stderr, env=environment).returncode:
+    if subprocess.run(command, stdout=sys.__stderr__, env=environment).returncode:
         raise Unavailable(f"{command[0]} failed.")
 
 

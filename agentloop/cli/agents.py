@@ -105,7 +105,7 @@ def _research_lead(options: Options, model: Model) -> Built:
     lead = _agent(options, model, _LEAD.format(today=date.today()), [research])
 
     def check_report(result: Result[Any], display: Display) -> str:
-        earlier = _pages_read(lead.journal.record(result.run_id)) if lead.journal else ()
+        earlier = _pages_read(journal_from(options).record(result.run_id)) if lead.journal else ()
         report, removed = check_citations(result.output, [*web.fetched, *earlier])
         for url in removed:
             display.terminal.line(f"Removed a citation that was never fetched: {url}", "yellow")

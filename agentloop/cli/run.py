@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,8 @@ def resume(run_id: str, approve: tuple[str, ...], deny: tuple[str, ...], **optio
     run_id = find_run(journal, run_id)
     if not (recipe := _recipe(journal, run_id)):
         raise ConfigError(f"Run {run_id} was started from Python. Use agent.resume({run_id!r}).")
-    session = Session(options | recipe)
+    _go_back(recipe.get("folder"))
+    session = Session(options | recipe | {"journal": journal.path})
     reasons = {call: why for call, _, why in (text.partition("=") for text in deny)}
     changes: Any = {"approve": approve, "deny": reasons, "budget": budget_from(options)}
     session.conclude(lambda: session.follow(lambda: session.agent.resume_stream(run_id, **changes)))
@@ -93,6 +95,16 @@ def last_conversation(journal: SQLiteJournal, options: Options) -> tuple[Any, Op
                 )
             return journal.read(summary.run_id).messages, recipe
     raise ConfigError("No run was started in this folder, so there is nothing to continue.")
+
+
+def _go_back(folder: str | None) -> None:
+    """A run's paths, and its approvals, mean what they meant where it started."""
+    try:
+        os.chdir(folder or ".")
+    except OSError as error:
+        raise ConfigError(
+            f"This run works in {folder}, which cannot be entered: {error.strerror}."
+        ) from None
 
 
 def _recipe(journal: SQLiteJournal, run_id: str) -> Options:

@@ -6,6 +6,7 @@ import inspect
 import sys
 import traceback
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from ..errors import ConfigError
@@ -14,6 +15,23 @@ from ..tools.tool import BaseTool
 
 def load_tools(file: Path) -> list[Any]:
     """A file's `tools` list; or else its `@tool` functions; or else its public functions."""
+    module = _load(file)
+    values = vars(module)
+    if isinstance(values.get("tools"), list | tuple):
+        return list(values["tools"])
+    found: list[Any] = [value for value in values.values() if isinstance(value, BaseTool)]
+    found = found or [value for key, value in values.items() if _is_public(key, value, module)]
+    if not found:
+        raise ConfigError(f"{file} has no tools. Define a function, or a list named `tools`.")
+    return list(dict.fromkeys(found))
+
+
+def _is_public(name: str, value: Any, module: ModuleType) -> bool:
+    is_function = callable(value) and inspect.isfunction(inspect.unwrap(value))
+    return is_function and value.__module__ == module.__name__ and not name.startswith("_")
+
+
+def _load(file: Path) -> ModuleType:
     if not file.is_file():
         raise ConfigError(f"There is no tool file {file}. --tools takes a Python file.")
     name = f"agentloop_tools_{len(sys.modules)}"
@@ -30,17 +48,4 @@ def load_tools(file: Path) -> list[Any]:
         if file.read_bytes().startswith((b"\xff\xfe", b"\xfe\xff")):
             raise ConfigError(f"{file} is saved as UTF-16. Save it as UTF-8.") from error
         raise ConfigError(f"Cannot load {where}: {type(error).__name__}: {error}") from error
-    values = vars(module)
-    if isinstance(values.get("tools"), list | tuple):
-        return list(values["tools"])
-    found: list[Any] = [value for value in values.values() if isinstance(value, BaseTool)] or [
-        value
-        for key, value in values.items()
-        if callable(value)
-        and inspect.isfunction(inspect.unwrap(value))
-        and value.__module__ == name
-        and not key.startswith("_")
-    ]
-    if not found:
-        raise ConfigError(f"{file} has no tools. Define a function, or a list named `tools`.")
-    return list(dict.fromkeys(found))
+    return module

@@ -8,10 +8,6 @@ import re
 
 from ..util.markdown import find_code, masked
 
-ANSWER_NOW = "I have thought enough. I will give the final answer now."
-ACT_NOW = "I have thought enough. I will act now."
-"""For a model with tools, where a promise to answer would invite it to make up their results."""
-
 # Not the dot in "3.5", after "e.g" or after the number of an item in a list.
 _SENTENCE_END = re.compile(
     r"(?<!\.\w)(?<!\n\d)(?<!\n\d\d)[.!?]+[\"')*]*(?=\s)|(?<!\d)[.!?]\Z|[。！？]|(?<=[^\s:])(?=\n\n)"

@@ -1,4 +1,4 @@
-"""What the core asks the driver to do."""
+"""What the core asks the loop to do."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -28,6 +28,8 @@ class Review:
     """Find out whether a call may run."""
 
     call: ToolCall
+    folder: str
+    """Where it would act."""
 
 
 @dataclass(slots=True)
@@ -35,6 +37,8 @@ class RunTools:
     """Run these calls side by side."""
 
     calls: list[ToolCall]
+    approved: set[str]
+    """The ids of those that someone approved. Any other must need no approval when it runs."""
     seconds: float | None
     reserve: Amount
     """What sub-agents must leave for their parent."""
@@ -49,11 +53,9 @@ class Check:
 
 @dataclass(slots=True)
 class BackOff:
-    """Wait before the next attempt: as long as the server said, or longer with each failure."""
+    """Wait before the next attempt."""
 
-    failures: int
-    retry_after: float | None
-    at_most: float
+    seconds: float
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from ..messages import Cause, Image, Message, Recovery, ToolCall
 from ..request import ModelInfo, Reply
 
 Status = Literal["completed", "paused", "wrapped_up", "failed"]
+Keep = Literal["reply", "trace", "draft", "nothing"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +29,8 @@ class Started:
     labels: dict[str, Any] = field(default_factory=dict)
     """`conversation_id`, `user_id` and `metadata`."""
     traceparent: str = ""
+    needs: tuple[str, ...] = ()
+    """What it was given that no journal can hold, and a resume must give again: "deps", "pool"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +50,7 @@ class Requested:
     max_tokens: int
     prompt_tokens: int
     weight: int
-    """The prompt's size by our own measure, to compare with the server's count."""
+    """The prompt's estimated tokens, before any correction, to compare with the server's count."""
     model: str
     continues: bool = False
     """The model's own earlier output was sent as a prefill."""
@@ -67,12 +70,14 @@ class Replied:
 @dataclass(frozen=True, slots=True)
 class Recovered:
     recovery: Recovery
-    keep: Literal["reply", "trace", "draft", "nothing"] = "draft"
+    keep: Keep = "draft"
     """What the next attempt builds on: this reply, its trace, the earlier ones, or none."""
     note: str | None = None
     """Said to the model with the step's next requests, and not kept in the conversation."""
     max_tokens: int | None = None
     window: int | None = None
+    trace_length: int | None = None
+    """How many characters of a closed thought are kept, so that its repeats are left out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,11 +104,17 @@ class Accepted:
 
 @dataclass(frozen=True, slots=True)
 class Held:
+    """A call waits for a decision. Any earlier one on it no longer counts."""
+
     call_id: str
+    folder: str = ""
+    """Where it would act. Empty means that this is not known."""
 
 
 @dataclass(frozen=True, slots=True)
 class Decided:
+    """Someone's decision. One that follows no `Held` is no approval: see `approval`."""
+
     call_id: str
     approved: bool
     reason: str = ""

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import Literal
 
 from ..messages import ToolCall
 from . import facts
 from .state import State
+
+Status = facts.Status | Literal["running", "interrupted"]
 
 
 def path_to(path: str, call_id: str) -> str:
@@ -19,12 +22,19 @@ class Record:
         self.run_id = run_id
         self.entries: list[facts.Entry] = []
         self.states: dict[str, State] = {}
+        self.is_running = True
+        """False if it was read from a journal, and no process holds it."""
         for entry in entries:
             self.add(entry)
 
     @property
     def root(self) -> State:
         return self.states[""]
+
+    def status(self, path: str = "") -> Status:
+        if ended := self.states[path].ended:
+            return ended.status
+        return "running" if self.is_running else "interrupted"
 
     def add(self, entry: facts.Entry) -> None:
         path, at, fact = entry
@@ -55,9 +65,18 @@ class Record:
         return [
             as_seen(path, call)
             for path, state in self._active()
-            for call in state.calls.open.values()
+            for call in state.calls.not_begun()
             if call.id in state.calls.held and call.id not in state.calls.decisions
         ]
+
+    def revocable(self) -> set[str]:
+        """The ids of the calls that were held and have not begun, whatever was decided."""
+        return {
+            path_to(path, call.id)
+            for path, state in self._active()
+            for call in state.calls.not_begun()
+            if call.id in state.calls.held
+        }
 
     def _active(self, path: str = "") -> Iterator[tuple[str, State]]:
         """An agent, and the sub-agents that it is waiting for."""
@@ -70,4 +89,4 @@ class Record:
 
 def as_seen(path: str, call: ToolCall) -> ToolCall:
     """A call as the user sees it, with an id that is unique among all sub-agents."""
-    return replace(call, id=path_to(path, call.id)) if path else call
+    return replace(call.copy(), id=path_to(path, call.id)) if path else call.copy()

@@ -28,22 +28,32 @@ def resumption(
             f"Run {record.run_id!r} belongs to the agent {root.started.agent!r}, not to "
             f"{agent!r}. Resume it with that agent."
         )
-    status = root.ended.status if root.ended else None
+    decided = _decisions(record, approve, deny, at)
+    status = record.status()
     if status == "completed" or (status == "wrapped_up" and not _has_more_room(root, budget)):
         return []
-    entries = [facts.Entry("", at, facts.Resumed(budget.settings))]
-    pending = [call.id for call in record.pending()]
+    return [facts.Entry("", at, facts.Resumed(budget.settings)), *decided]
+
+
+def _decisions(
+    record: Record, approve: Iterable[str], deny: Mapping[str, str], at: float
+) -> list[facts.Entry]:
+    """Saying the same again is harmless. An approval can be taken back until its call begins."""
+    pending, revocable = [call.id for call in record.pending()], record.revocable()
     earlier = {
         path_to(path, fact.call_id): fact.approved
         for path, _, fact in record.entries
         if isinstance(fact, facts.Decided)
     }
+    entries = []
     for call_id in dict.fromkeys([*approve, *deny]):
         approved = call_id not in deny
-        if call_id in pending:
+        if call_id in pending or (call_id in revocable and not approved):
             path, _, own_id = call_id.rpartition("/")
             decided = facts.Decided(own_id, approved, deny.get(call_id, ""))
             entries.append(facts.Entry(path, at, decided))
+        elif earlier.get(call_id) and not approved:
+            raise ConfigError(f"{call_id!r} was approved and has begun, so it cannot be denied.")
         elif earlier.get(call_id) != approved:
             raise ConfigError(
                 f"{call_id!r} does not await approval in run {record.run_id!r}. "

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..messages import Cause
+from ..messages import FRAME_TOKENS, Cause
 from ..request import PLAIN_TEMPLATE, ModelInfo, ToolSchema
 from ..util.text import estimate_tokens
 from .budget.ledger import Amount, Room
@@ -20,6 +20,7 @@ NOTE_TOKENS = 96
 CLOSING_TOKENS = 40
 """The sentence that closes a thought, or the frame of a turn that quotes it."""
 SHORTEST_ANSWER = 16
+_KEPT_FROM_TOOLS = 0.75  # of the time reserve
 
 
 @dataclass(slots=True)
@@ -33,6 +34,10 @@ class Snapshot:
     """The calls that must wait for a person: their own approval, or one inside a sub-agent."""
     has_waited: bool = False
     """The wait that the last fault called for is over."""
+    waived: Collection[str] = ()
+    """The calls that their tools' rules have said need no approval."""
+    folder: str = ""
+    """The working directory, while there are calls to attend to."""
 
     @property
     def model(self) -> ModelInfo:
@@ -85,10 +90,10 @@ class Snapshot:
 
     @property
     def tool_seconds(self) -> float:
-        """Tools may take a quarter of the last step's time, or it would answer without them."""
+        """Tools may run a little into the last step's time, or it would answer without them."""
         if self.seconds == math.inf:
             return math.inf
-        return self.seconds - time_reserve(self.time_limit, self.state.pace) * 0.75
+        return self.seconds - time_reserve(self.time_limit, self.state.pace) * _KEPT_FROM_TOOLS
 
     @property
     def tool_choice(self) -> str:
@@ -124,17 +129,12 @@ class Snapshot:
 
     def carried_estimate(self, trace: str) -> int:
         """What this trace and the answer so far add to the next prompt."""
-        turn = self.state.turn
-        if turn.hurried:
+        carried = trace + self.state.turn.text
+        if self.state.turn.hurried:
             # A last step's note is counted with its others.
-            return estimate_tokens(trace + turn.text) + (
-                CLOSING_TOKENS if self.state.stop_reason else NOTE_TOKENS
-            )
-        return (
-            estimate_tokens(trace + turn.text) + 16
-            if self.model.continues and trace + turn.text
-            else 0
-        )
+            ending = CLOSING_TOKENS if self.state.stop_reason else NOTE_TOKENS
+            return estimate_tokens(carried) + ending
+        return estimate_tokens(carried) + FRAME_TOKENS if self.model.continues and carried else 0
 
     def amount(self, input_tokens: float, output_tokens: float) -> Amount:
         price = self.model.price

@@ -24,6 +24,9 @@ class ToolSpec:
     idempotent: bool = False
     sequential: bool = False
     is_agent: bool = False
+    polls: bool = False
+    folder: str = ""
+    """The root that it acts in, if that is not the working directory."""
 
 
 class Overrides(TypedDict, total=False):
@@ -32,6 +35,7 @@ class Overrides(TypedDict, total=False):
     budget: dict[str, Any]
     tool_choice: str
     effort: str | None
+    needs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class AgentSpec:
             effort=overrides.get("effort", self.effort),
             labels=labels,
             traceparent=trace,
+            needs=overrides.get("needs", ()),
         )
 
     @cached_property

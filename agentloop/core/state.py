@@ -1,24 +1,44 @@
-"""One agent's state, and the only code that changes it."""
+"""One agent's state, and the only code that changes it.
+
+The state is a fold over the agent's facts, and nothing else goes into it. Whatever took judgement
+is stored in a fact, so that an old journal folds the same under a release that would judge anew.
+
+An agent is always in one of these phases. `decide` tells them apart in this order:
+
+    phase      known by          left by
+    ended      `ended`           Resumed, to the phase that it was in
+    asking     `in_flight`       Replied, to judging
+    judging    `reply`           Accepted, to calling or answered; Recovered or Compacted, to ready
+    calling    `calls.open`      the last ToolFinished, to ready; Checked, to answered or ready
+    answered   `answer`          Checked with an objection, to ready; Ended
+    ready      none of these     Requested, to asking
+
+A step runs from ready to the next Accepted, and may take several attempts. `turn` holds what those
+have produced and been told, and starts afresh with each step. `stop_reason` cuts across the phases:
+once it is set, the next step is the last.
+"""
 
 from __future__ import annotations
 
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..messages import Cause, Message, Reasoning, Recovery, ToolCall, Usage
 from ..request import Fault, ModelInfo, Reply
-from ..thinking import without_repeats
+from ..thinking import Repetition
 from ..util.text import clip
-from . import facts
+from . import facts, prompts
 from .budget.limits import Budget
 from .pace import Pace, pace_after
 from .spec import FINAL_RESULT
 from .window.outgoing import Context
 
-_GO_ON = "You have room to work again. Go on with the task from where you stopped."
+# For a `Recovered` with no `trace_length`. These figures are part of the journal's format.
+_FORMAT_1_REPETITION = Repetition(echo=2400, rounds=3, memory=32_768)
 _PADDING = re.compile(r"\A(?:\s*\n| (?! ))")  # but not the indentation of code
 
 
@@ -63,49 +83,76 @@ class Calls:
     open: dict[str, ToolCall] = field(default_factory=dict)
     tool_choice: str = "auto"
     results: dict[str, Message] = field(default_factory=dict)
-    held: set[str] = field(default_factory=set)
+    held: dict[str, facts.Held] = field(default_factory=dict)
     decisions: dict[str, facts.Decided] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
+
+    def not_begun(self) -> Iterator[ToolCall]:
+        for call in self.open.values():
+            if call.id not in self.started and call.id not in self.results:
+                yield call
+
+    def hold(self, fact: facts.Held) -> None:
+        self.held[fact.call_id] = fact
+        self.decisions.pop(fact.call_id, None)
+        self.started.discard(fact.call_id)  # if it is held at the last moment, it has not run
 
 
 class State:
     def __init__(self, started: facts.Started, at: float) -> None:
-        self.started, self.budget = started, Budget(**started.budget)
+        self.started = started
+        self.budget = Budget(**started.budget)
+
+        # What has been said.
         self.messages: list[Message] = []
-        self.context = Context()
+        self.context = Context()  # the messages as they go out, after any compaction
         self.steps: list[Step] = []
         self.traces: list[str] = []
         self.recoveries: list[Recovery] = []
         self._older_recoveries = 0
-        self.usage = Usage()  # sub-agents included
-        self.elapsed, self.clock = 0.0, at
-        self.turn, self.calls = Turn(), Calls()
+        self._call_ids = {call.id for message in started.messages for call in message.tool_calls}
+
+        # What has been spent, sub-agents included.
+        self.usage = Usage()
+        self.elapsed = 0.0
+        self.clock = at  # when `elapsed` was last brought up to date
+
+        # The phase.
+        self.turn = Turn()
         self.request: facts.Requested | None = None
         self.in_flight = False
-        self.reply: Reply | None = None  # not yet judged
-        self.prompt_dropped = False
-        self.forced = started.tool_choice
-        self.model = 0
+        self.reply: Reply | None = None
+        self.prompt_dropped = False  # the server counted too few tokens for `reply`'s prompt
+        self.calls = Calls()
+        self.answer: str | dict[str, Any] | None = None
+        self.answer_checked = False
+        self._output: str | None = None
+        self.stop_reason: Cause | None = None
+        self.ended: facts.Ended | None = None
+
+        # What has been learned of the model in use.
+        self.model = 0  # its place among the fallbacks
         self.model_info: ModelInfo | None = None
         self.pace: Pace | None = None
         self.max_tokens: int | None = None  # raised by a recovery
         self.window: int | None = None  # inferred, where the server does not say
-        self.answer: str | dict[str, Any] | None = None
-        self.answer_checked = False
-        self._output: str | None = None
+
+        # How the work is going.
+        self.forced = started.tool_choice  # "auto" once a forced call has been made
         self.objections: list[str] = []
-        self.stale_steps = self.printed_calls = 0
-        self.stop_reason: Cause | None = None
-        self.ended: facts.Ended | None = None
+        self.stale_steps = 0  # in a row, with no call or result that was new
         self._seen_calls: set[int] = set()
-        self._call_ids = {call.id for message in started.messages for call in message.tool_calls}
+        self.printed_calls = 0
+
         for message in started.messages:
             self._say(message)
 
     def apply(self, fact: facts.Fact) -> None:
         match fact:
             case facts.Requested():
-                self.request, self.in_flight, self.turn.back_off = fact, True, None
+                self.request = fact
+                self.in_flight = True
+                self.turn.back_off = None
                 self._older_recoveries = len(self.recoveries)
             case facts.Replied():
                 self._take_reply(fact)
@@ -125,8 +172,8 @@ class State:
                 self._note_compaction(fact)
             case facts.Chosen(tool_choice):
                 self.turn.tool_choice = tool_choice
-            case facts.Held(call_id):
-                self.calls.held.add(call_id)
+            case facts.Held():
+                self.calls.hold(fact)
             case facts.Decided(call_id):
                 self.calls.decisions[call_id] = fact
             case facts.Checked(objection, output):
@@ -137,24 +184,31 @@ class State:
 
     def reopen(self, budget: Budget) -> None:
         """Let a run that was stopped go on, with a fresh count of its recoveries."""
-        ended, self.ended, self.budget = self.ended, None, budget
+        ended, self.ended = self.ended, None
+        self.budget = budget
         if not ended or ended.status == "paused":
             return
         if ended.status == "wrapped_up":
-            self._say(Message("user", _GO_ON))
-            self.answer, self.answer_checked = None, False
+            self._say(Message("user", prompts.GO_ON))
+            self.answer = None
+            self.answer_checked = False
         if self.stop_reason and self.answer is None:
-            self.stop_reason, self.stale_steps, self.context = None, 0, Context()
+            self.stop_reason = None
+            self.stale_steps = 0
+            self.context = Context()
             self.turn.hurried = self.turn.thought_shut = False
             for message in self.messages:  # the last step may have been squeezed hard
                 self.context.append(message)
         if self.reply and self.reply.fault:
             self.reply = None
         self.turn.tried.clear()
-        self.turn.failures, self.turn.back_off, self.objections = 0, None, []
+        self.turn.failures = 0
+        self.turn.back_off = None
+        self.objections = []
         if self.model:
             self.context.forget_counts()
-        self.model, self.model_info, self.window, self.max_tokens = 0, None, None, None
+        self.model = 0
+        self.model_info = self.window = self.max_tokens = None
 
     @property
     def output(self) -> Any:
@@ -206,7 +260,8 @@ class State:
     def _take_reply(self, fact: facts.Replied) -> None:
         request, reply = self.request, fact.reply
         assert request
-        self.reply, self.in_flight, self.prompt_dropped = reply, False, False
+        self.reply = reply
+        self.in_flight = self.prompt_dropped = False
         self.model_info = fact.traits or self.model_info
         self.turn.usage += reply.usage
         self.pace = pace_after(reply, self.pace)
@@ -229,30 +284,54 @@ class State:
         turn, cause, remedy = self.turn, fact.recovery.cause, fact.recovery.remedy
         self.recoveries.append(fact.recovery)
         turn.tried[cause, remedy] += 1
-        if self.reply and fact.keep in ("reply", "trace"):
-            turn.trace, turn.text = self.draft()
-            turn.form = self.reply.form or turn.form
-            turn.thought_over = bool(turn.text or self.reply.tool_calls)
-        if fact.keep == "nothing":
-            turn.trace, turn.thought_over, turn.thought_shut = "", False, False
-        if fact.keep in ("nothing", "trace"):
-            turn.text = ""
+        self._keep(fact.keep)
         if remedy == "close_thought" or (remedy == "wrap_up" and turn.trace):
-            turn.trace, turn.hurried = without_repeats(turn.trace), True
-            turn.thought_shut |= not turn.thought_over
+            self._close_thought(fact.trace_length)
         if remedy == "wrap_up":
             self.stop_reason = cause
         if remedy == "fall_back":
-            self.model, self.model_info, self.window = self.model + 1, None, None
-            self.pace = None
-            self.context.forget_counts()
-        retrying = remedy == "retry" and self.reply
-        turn.failures = turn.failures + 1 if retrying else 0
-        turn.back_off = self.reply.fault if retrying and self.reply else None
-        turn.note = turn.note if fact.note is None else fact.note
+            self._fall_back()
+        if remedy == "retry" and self.reply:
+            turn.failures += 1
+            turn.back_off = self.reply.fault
+        else:
+            turn.failures = 0
+            turn.back_off = None
+        if fact.note is not None:
+            turn.note = fact.note
         self.max_tokens = fact.max_tokens or self.max_tokens
         self.window = fact.window or self.window
         self.reply = None
+
+    def trace_kept_by(self, keep: facts.Keep) -> str:
+        if keep == "nothing":
+            return ""
+        return self.draft()[0] if self.reply and keep != "draft" else self.turn.trace
+
+    def _keep(self, keep: facts.Keep) -> None:
+        turn = self.turn
+        if self.reply and keep in ("reply", "trace"):
+            turn.trace, turn.text = self.draft()
+            turn.form = self.reply.form or turn.form
+            turn.thought_over = bool(turn.text or self.reply.tool_calls)
+        if keep == "nothing":
+            turn.trace = ""
+            turn.thought_over = turn.thought_shut = False
+        if keep in ("nothing", "trace"):
+            turn.text = ""
+
+    def _close_thought(self, length: int | None) -> None:
+        turn = self.turn
+        if length is None:
+            length = _FORMAT_1_REPETITION.first_round_end(turn.trace)
+        turn.trace = turn.trace[:length]
+        turn.hurried = True
+        turn.thought_shut |= not turn.thought_over
+
+    def _fall_back(self) -> None:
+        self.model += 1
+        self.model_info = self.window = self.pace = None
+        self.context.forget_counts()
 
     def _note_compaction(self, fact: facts.Compacted) -> None:
         done = {"mask": "masked old results", "summary": "replaced old steps with notes"}
@@ -271,18 +350,27 @@ class State:
             self.stop_reason = self.stop_reason or fact.cut_by
             detail = "The answer was cut off, and is kept up to its last whole sentence."
             self.recoveries.append(Recovery(fact.cut_by, "wrap_up", detail, reply.usage))
-        thought = None
-        if trace or reply.opaque or any(call.signature for call in calls):
-            opaque = None if fact.printed else reply.opaque
-            thought = Reasoning(trace, reply.form or self.turn.form, reply.origin, opaque)
-        message = Message("assistant", text, reasoning=thought, tool_calls=calls)
+        message = Message(
+            "assistant", text, reasoning=self._reasoning(trace, calls, fact), tool_calls=calls
+        )
         self.context.sent = len(self.context.messages)
         self._say(message)
         self.steps.append(Step(message, self.turn.usage))
         choice = self.turn.tool_choice or self.forced or "auto"
-        self.calls = Calls({call.id: call for call in calls}, choice)
+        self.calls = Calls({call.id: call.copy() for call in calls}, choice)
         self.answer = None if calls else text
-        self.turn, self.reply = Turn(), None
+        self.turn = Turn()
+        self.reply = None
+
+    def _reasoning(
+        self, trace: str, calls: tuple[ToolCall, ...], fact: facts.Accepted
+    ) -> Reasoning | None:
+        reply = self.reply
+        assert reply
+        if not (trace or reply.opaque or any(call.signature for call in calls)):
+            return None
+        opaque = None if fact.printed else reply.opaque
+        return Reasoning(trace, reply.form or self.turn.form, reply.origin, opaque)
 
     def _with_unique_id(self, call: ToolCall) -> ToolCall:
         call_id, number = call.id, len(self._call_ids)

@@ -5,6 +5,7 @@ from ..request import deltas_of
 from . import facts
 from .record import Record, as_seen
 from .spec import FINAL_RESULT
+from .state import State
 
 
 def add_with_events(record: Record, entry: facts.Entry) -> list[events.Event]:
@@ -14,38 +15,13 @@ def add_with_events(record: Record, entry: facts.Entry) -> list[events.Event]:
         record.add(entry)
         return []
     state = record.states[path]
-    agent, recoveries, calls = state.started.agent, len(state.recoveries), state.calls.open
+    agent, older_recoveries = state.started.agent, len(state.recoveries)
     shown = state.turn.text + (state.reply.text if state.reply else "")
+    about_a_call = _call_events(state, fact, path)  # a step's last result closes its calls
     record.add(entry)
-    told: list[events.Event] = []
-    kept: str | None = None
-    match fact:
-        case facts.Replied(reply):
-            told.append(events.Spent(reply.usage, record.root.usage, agent=agent, path=path))
-        case facts.Recovered():
-            kept = state.turn.text
-        case facts.Checked(objection) if objection:
-            shown, kept = state.steps[-1].message.content, ""
-        case facts.Accepted():
-            message = state.steps[-1].message
-            kept = message.content
-            for call in message.tool_calls:
-                if call.name != FINAL_RESULT:
-                    told.append(events.ToolCalled(as_seen(path, call), agent=agent, path=path))
-        case facts.Held(call_id):
-            call = as_seen(path, calls[call_id])
-            told.append(events.ApprovalNeeded(call, agent=agent, path=path))
-        case facts.ToolFinished(call_id, content, is_error):
-            call = as_seen(path, calls[call_id])
-            told.append(events.ToolResult(call, content, is_error, agent=agent, path=path))
-        case facts.Ended(status, _, error):
-            outcome = (record.run_id, status, state.stop_reason, state.output, error or None)
-            told.append(events.Done(*outcome, agent=agent, path=path))
-    for recovery in state.recoveries[recoveries:]:
+    told = [*_correction(state, fact, shown, path), *about_a_call, *_news(record, fact, path)]
+    for recovery in state.recoveries[older_recoveries:]:
         told.append(events.Retry(**vars(recovery), agent=agent, path=path))
-    if kept is not None and kept.strip() != shown.strip():
-        again = [events.TextDelta(kept, agent=agent, path=path)] if kept else []
-        told[:0] = [events.Discard(agent=agent, path=path), *again]
     return told
 
 
@@ -58,3 +34,45 @@ def replay(record: Record, entry: facts.Entry) -> list[events.Event]:
         if state.request and state.request.summary_before is None:
             heard = [events.of_delta(*each, state.started.agent, path) for each in deltas_of(reply)]
     return heard + add_with_events(record, entry)
+
+
+def _correction(state: State, fact: facts.Fact, shown: str, path: str) -> list[events.Event]:
+    """Withdraw the text that was shown, if the run has not kept it as it was."""
+    match fact:
+        case facts.Recovered():
+            kept = state.turn.text
+        case facts.Accepted():
+            kept = state.steps[-1].message.content
+        case facts.Checked(objection) if objection:
+            shown, kept = state.steps[-1].message.content, ""
+        case _:
+            return []
+    if kept.strip() == shown.strip():
+        return []
+    agent = state.started.agent
+    again = [events.TextDelta(kept, agent=agent, path=path)] if kept else []
+    return [events.Discard(agent=agent, path=path), *again]
+
+
+def _call_events(state: State, fact: facts.Fact, path: str) -> list[events.Event]:
+    if not isinstance(fact, facts.Held | facts.ToolFinished):
+        return []
+    call, agent = as_seen(path, state.calls.open[fact.call_id]), state.started.agent
+    if isinstance(fact, facts.Held):
+        return [events.ApprovalNeeded(call, agent=agent, path=path)]
+    return [events.ToolResult(call, fact.content, fact.is_error, agent=agent, path=path)]
+
+
+def _news(record: Record, fact: facts.Fact, path: str) -> list[events.Event]:
+    state = record.states[path]
+    agent = state.started.agent
+    match fact:
+        case facts.Replied(reply):
+            return [events.Spent(reply.usage, record.root.usage, agent=agent, path=path)]
+        case facts.Accepted():
+            calls = (call for call in state.calls.open.values() if call.name != FINAL_RESULT)
+            return [events.ToolCalled(as_seen(path, c), agent=agent, path=path) for c in calls]
+        case facts.Ended(status, _, error):
+            outcome = (record.run_id, status, state.stop_reason, state.output, error or None)
+            return [events.Done(*outcome, agent=agent, path=path)]
+    return []

@@ -6,15 +6,17 @@ import asyncio
 import errno
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from time import monotonic
-from typing import TYPE_CHECKING, Literal
+from typing import NamedTuple
 
 from ..core.pace import TELLING_TOKENS, Pace, time_reserve
 from ..messages import Usage
 from ..request import Fault, Listener, Reply
+from ..thinking import Stop, ThinkingPolicy
+from ..util.secrets import without_secrets
 from ..util.text import with_strings
 from .apis.encoder import Outgoing
 from .apis.reader import Reader
@@ -22,12 +24,23 @@ from .apis.sse import BadReply
 from .http.base import Refused, Transport, Unreachable
 from .server_errors import DialectChange, Refusal
 
-if TYPE_CHECKING:
-    from .model import Model
-
 _GRACE_AFTER_THE_END = 2.0
 _FILTERED = re.compile("filter|sensitive|safety|refusal|recitation|prohibited|blocklist")
 _BROKEN = re.compile("error|insufficient|abort|cancel|repetition|malformed|timeout")
+
+
+class AttemptSettings(NamedTuple):
+    """What an attempt needs to know of its model."""
+
+    base_url: str
+    origin: str
+    key_source: str
+    timeout: float
+    first_output_timeout: float
+    has_answered: Callable[[], bool]
+    priced: Callable[[Usage], Usage]
+    note_key: Callable[[], object]
+    """Tells the scrubber of a key that a user's client may only just have fetched."""
 
 
 class _Alarm:
@@ -56,16 +69,24 @@ class _Alarm:
 
 
 class Attempt:
-    def __init__(self, model: Model, sent: Outgoing, listener: Listener | None) -> None:
-        self._model, self.sent, self._listener = model, sent, listener
-        self._url = f"{model.endpoint.base_url}/{sent.wire.PATH}"
+    def __init__(
+        self,
+        settings: AttemptSettings,
+        sent: Outgoing,
+        listener: Listener | None,
+        policy: ThinkingPolicy | None = None,
+    ) -> None:
+        self._settings, self.sent = settings, sent
+        self._listener, self._policy = listener, policy
+        self._url = f"{settings.base_url}/{sent.api.path}"
         self._sent_at = monotonic()
         self._clock = asyncio.get_running_loop().time
         now, request = self._clock(), sent.request
         self._end = now + (math.inf if request.seconds is None else request.seconds)
         answer_by = request.seconds_to_answer
         self._answer_by = self._end if answer_by is None else now + answer_by
-        self._hung_up: Literal["repetition", "allowance", "seconds"] | None = None
+        self._stop: Stop | None = None
+        self._out_of_time = False
         self._dispatched = False
         self.dialect_change: DialectChange = {}
 
@@ -73,8 +94,9 @@ class Attempt:
     def _reader(self) -> Reader:
         """Made only when needed, because thousands of attempts may be waiting for a first byte."""
         sent = self.sent
-        kind: type[Reader] = sent.wire.ApiReader
-        return kind(sent.request, sent.dialect, sent.text_tools, self._sent_at)
+        return sent.api.reader(
+            sent.request, sent.dialect, sent.text_tools, self._sent_at, self._policy
+        )
 
     @property
     def rendered_prompt(self) -> str | None:
@@ -82,13 +104,18 @@ class Attempt:
 
     async def run(self, http: Transport, body: bytes, slot: asyncio.Semaphore) -> Reply:
         fault = None
+        if self._end <= self._clock():  # a hook has used it all
+            self._out_of_time = True
+            return self._reply(None)
         try:
             async with asyncio.timeout(None) as timeout:
                 alarm = _Alarm(timeout)
                 try:
                     alarm.move(self._answer_by)  # a wait in our own queue is no silent server
                     async with slot, http.room():
-                        first_output_by = self._clock() + self._model.first_output_timeout
+                        if self._listener:
+                            await self._listener.sending()
+                        first_output_by = self._clock() + self._settings.first_output_timeout
                         alarm.move(min(self._answer_by, first_output_by))
                         await self._exchange(http, body, alarm)
                 finally:
@@ -112,13 +139,13 @@ class Attempt:
 
     async def _exchange(self, http: Transport, body: bytes, alarm: _Alarm) -> None:
         self._dispatched = True
-        response = await http.post(self.sent.wire.PATH, body, self.sent.dialect.keep_alive)
-        reader, listener, silence = self._reader, self._listener, self._model.timeout
+        response = await http.post(self.sent.api.path, body, self.sent.dialect.keep_alive)
+        reader, listener, silence = self._reader, self._listener, self._settings.timeout
         try:
             async for data in response.aiter_bytes():
                 before = reader.pieces
                 deltas = reader.feed(data)
-                if runaway := reader.check_thinking():
+                if stop := reader.check_thinking():
                     deltas += reader.new_deltas()
                 if deltas and listener:
                     alarm.move(math.inf)  # a slow reader is not a silent server
@@ -129,8 +156,8 @@ class Attempt:
                     alarm.move(self._deadline(silence))
                 if reader.error and not reader.complete:
                     return
-                if runaway:
-                    self._hung_up = runaway
+                if stop:
+                    self._stop = stop
                     return
         finally:
             await response.aclose()
@@ -155,15 +182,15 @@ class Attempt:
 
     def _timed_out(self) -> Fault | None:
         if self._deadline(math.inf) <= self._clock() + 0.01:
-            self._hung_up = "seconds"
+            self._out_of_time = True
             return None
         name = "timeout" if self._reader.pieces else "first_output_timeout"
-        waited = getattr(self._model, name)
+        waited = getattr(self._settings, name)
         return Fault("transient", f"{self._url} was silent for {waited:g} s (Model's {name}).")
 
     def _disconnected(self, error: Exception) -> Fault:
         if not isinstance(error, Unreachable):
-            why = " ".join(self._model.without_secrets(str(error)).split())[:200].rstrip(".")
+            why = " ".join(without_secrets(str(error)).split())[:200].rstrip(".")
             broke = f"The connection to {self._url} broke before the reply ended"
             return Fault("transient", f"{broke} ({why or type(error).__name__}).")
         self._dispatched = False
@@ -172,7 +199,7 @@ class Attempt:
             return Fault("transient", f"This process has too many open files to connect. {advice}")
         # A server that has answered before may be restarting. Any other is probably not there.
         return Fault(
-            "transient" if self._model.has_answered else "fatal",
+            "transient" if self._settings.has_answered() else "fatal",
             f"Could not connect to {self._url}: {error}. "
             "Check base_url, and that the server is up.",
         )
@@ -181,22 +208,29 @@ class Attempt:
         reader = self._reader
         if reader.error and reader.finish_reason != "length":
             return self._refused(200, reader.error, {})
-        if fault or self._hung_up:
+        if fault or self._stop or self._out_of_time:
             return self._reply(fault)
-        if reader.refusal or _FILTERED.search(reader.finish_reason):
-            why = "".join(reader.refusal)[:500] or reader.finish_reason
-            fault = Fault("fatal", f"{self._url} declined to answer ({why}). Rephrase the request.")
-        elif _BROKEN.search(reader.finish_reason) or not reader.complete:
-            why = reader.finish_reason or "no finish reason"
-            why = why if reader.frames.has_data else "it holds neither JSON nor events"
-            fault = Fault("transient", f"The reply from {self._url} broke off ({why}).")
-        reply = self._reply(fault)
+        reply = self._reply(self._bad_ending())
         if reply.restarted:
             self.dialect_change = {"prefill": None}
+        elif reply.truncated and not reply.fault and (stop := reader.check_cut_thought()):
+            return replace(reply, hung_up=stop.cause, hung_up_because=stop.reason)
         return reply
 
+    def _bad_ending(self) -> Fault | None:
+        reader = self._reader
+        if reader.refusal or _FILTERED.search(reader.finish_reason):
+            why = "".join(reader.refusal)[:500] or reader.finish_reason
+            return Fault("fatal", f"{self._url} declined to answer ({why}). Rephrase the request.")
+        if _BROKEN.search(reader.finish_reason) or not reader.complete:
+            why = reader.finish_reason or "no finish reason"
+            why = why if reader.frames.has_data else "it holds neither JSON nor events"
+            return Fault("transient", f"The reply from {self._url} broke off ({why}).")
+        return None
+
     def _refused(self, status: int, body: object, headers: Mapping[str, str]) -> Reply:
-        hidden = with_strings(body, self._model.without_secrets)  # before any of it is shortened
+        self._settings.note_key()
+        hidden = with_strings(body, without_secrets)  # before any of it is shortened
         refusal = Refusal.read(status, hidden, headers)
         if refusal.is_cut_off:
             self._reader.finish_reason = "length"
@@ -220,7 +254,7 @@ class Attempt:
         if refusal.is_out_of_money:
             return "The account is out of credit or quota, which no retry mends."
         if refusal.status in (401, 403):
-            return f"Check the API key ({self._model.endpoint.key_source})."
+            return f"Check the API key ({self._settings.key_source})."
         if refusal.status < 400:
             return "Redirects are not followed. Give the final address as base_url."
         if refusal.status in (404, 405) or "model" in refusal.text:
@@ -228,8 +262,14 @@ class Attempt:
         return "Run `agentloop doctor` to see what this server accepts."
 
     def _reply(self, fault: Fault | None) -> Reply:
-        reply = self._reader.reply(self._model.origin)
-        reply.hung_up = self._hung_up
-        reply.fault = fault and replace(fault, message=self._model.without_secrets(fault.message))
-        reply.usage = self._model.priced(reply.usage if self._dispatched else Usage())
-        return reply
+        reply, stop = self._reader.reply(self._settings.origin), self._stop
+        usage = self._settings.priced(reply.usage if self._dispatched else Usage())
+        if not (fault or stop or self._out_of_time or usage is not reply.usage):
+            return reply
+        return replace(
+            reply,
+            usage=usage,
+            fault=fault and replace(fault, message=without_secrets(fault.message)),
+            hung_up=stop.cause if stop else "seconds" if self._out_of_time else None,
+            hung_up_because=stop.reason if stop else "",
+        )

@@ -7,12 +7,13 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
 from .providers import PROVIDERS, UNKNOWN, Provider
 
-_BILLING = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+_A_TAG = re.compile(r"\d|v\d|latest|instruct|text")  # as in "mistral:7b"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,10 @@ class Endpoint:
     base_url: str
     key: str = field(default="", repr=False)
     key_source: str = "api_key="
+    uses_sdk: bool = False
+    """The OpenAI SDK carries its requests."""
+    takes_openai_settings: bool = False
+    """It is OpenAI's server, or the one in OPENAI_BASE_URL, so OPENAI_* are meant for it."""
 
     def check_key(self) -> None:
         """Checked late, so that a module can define an agent on a machine that has no key."""
@@ -32,15 +37,6 @@ class Endpoint:
                 f"{self.provider.name} needs an API key for {self.name!r}. Set {self.key_source}, "
                 "or use the model 'local', which needs none."
             )
-
-    def headers(self) -> dict[str, str]:
-        headers = {"content-type": "application/json", "user-agent": "agentloop"}
-        if self.key:
-            headers["authorization"] = f"Bearer {self.key}"
-        for name, variable in _BILLING.items() if self.key_source == "OPENAI_API_KEY" else ():
-            if value := os.environ.get(variable, "").strip():
-                headers |= checked_headers({name: value})
-        return headers
 
 
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
@@ -56,27 +52,46 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
 def resolve(
     name: str, provider: Provider | str | None, base_url: str | None, key: str | None
 ) -> Endpoint:
-    prefix, colon, rest = name.partition(":")
-    if provider is None and colon:
-        is_a_tag = base_url and re.match(r"\d|v\d|latest|instruct|text", rest)  # "mistral:7b"
-        if prefix.lower() in PROVIDERS and not is_a_tag:
-            provider, name = prefix, rest
-        elif not (base_url or prefix == "ft" or os.environ.get("OPENAI_BASE_URL")):
-            provider = prefix  # a misspelt provider must not send the prompt to OpenAI
-    if not name.strip():
-        raise ConfigError("The model's name is empty. Write it as 'provider:name'.")
-    row = find_provider(provider)
-    variable, openai = row.key_variable, PROVIDERS["openai"]
-    if base_url is None and row in (UNKNOWN, openai):
+    name, provider = split_name(name, provider, has_address=bool(base_url))
+    row, openai = find_provider(provider), PROVIDERS["openai"]
+    is_bare = row is UNKNOWN and base_url is None
+    uses_sdk = takes_openai_settings = is_bare or row == openai
+    variable = row.key_variable
+    if uses_sdk and base_url is None:
         base_url, variable = os.environ.get("OPENAI_BASE_URL") or None, openai.key_variable
         if base_url is None or base_url.rstrip("/") == openai.base_url:
             row = openai
-    elif row == openai and base_url and base_url.rstrip("/") != openai.base_url:
-        variable = None  # "openai" is often said of servers that are only compatible
-    url = _checked(row.base_url if base_url is None else base_url)
-    if key is not None or variable is None:
-        return Endpoint(name, row, url, (key or "").strip())
-    return Endpoint(name, row, url, os.environ.get(variable, "").strip(), variable)
+    elif uses_sdk and base_url and base_url.rstrip("/") != openai.base_url:
+        # "openai" is often said of servers that are only compatible.
+        variable, takes_openai_settings = None, False
+    url, source = _checked(row.base_url if base_url is None else base_url), "api_key="
+    if key is None and variable:
+        key, source = os.environ.get(variable), variable
+    return Endpoint(name, row, url, (key or "").strip(), source, uses_sdk, takes_openai_settings)
+
+
+def of_client(name: str, provider: Provider | str | None, client: Any) -> Endpoint:
+    """A user's own SDK client, which has the address and the key."""
+    if not hasattr(client, "__aenter__"):
+        raise ConfigError("client must be an AsyncOpenAI or AsyncAzureOpenAI.")
+    name, provider = split_name(name, provider, has_address=True)
+    url = str(client.base_url).rstrip("/")
+    return Endpoint(name, find_provider(provider), url, key_source="client=", uses_sdk=True)
+
+
+def split_name(
+    name: str, provider: Provider | str | None, has_address: bool
+) -> tuple[str, Provider | str | None]:
+    """Take the provider from "provider:name", unless the colon is the name's own."""
+    prefix, colon, rest = name.partition(":")
+    if provider is None and colon:
+        if prefix.lower() in PROVIDERS and not (has_address and _A_TAG.match(rest)):
+            provider, name = prefix, rest
+        elif not (has_address or prefix == "ft" or os.environ.get("OPENAI_BASE_URL")):
+            provider = prefix  # a misspelt provider must not send the prompt to OpenAI
+    if not name.strip():
+        raise ConfigError("The model's name is empty. Write it as 'provider:name'.")
+    return name, provider
 
 
 def find_provider(provider: Provider | str | None) -> Provider:

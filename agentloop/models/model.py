@@ -17,16 +17,18 @@ from ..errors import ConfigError, ModelError, check_positive
 from ..messages import Message, Usage
 from ..request import Fault, Listener, ModelInfo, Price, Reply, Request
 from ..telemetry.logs import log
-from ..telemetry.privacy import keep_secret
+from ..thinking import ThinkingPolicy
 from ..util.aio import loop_scope
+from ..util.secrets import Secret, is_secret_name, keep_secret, without_secrets
 from ..util.text import encodable, estimate_tokens
-from .apis import prefill
+from .apis import APIS, prefill
 from .apis.encoder import Encoder, prepare
 from .apis.sse import BadReply, parse
 from .apis.think_tags import TAG_NAMES
-from .attempt import Attempt
+from .attempt import Attempt, AttemptSettings
+from .backoff import Backoff, seconds_to_wait
 from .catalogue import Listing, find_listing, highest_price, published_cost, read_catalogue
-from .endpoint import Endpoint, checked_headers, find_provider, resolve
+from .endpoint import Endpoint, checked_headers, of_client, resolve
 from .http.base import Refused, Transport, Unreachable, read_at_most
 from .llama.template import Template
 from .providers import PROVIDERS, UNKNOWN, Dialect, Provider
@@ -69,6 +71,7 @@ class Model:
         timeout: The longest silence in seconds, once output has begun.
         first_output_timeout: The longest wait for the first output.
         retries: How often a request is tried again after a fault that may pass.
+        backoff: A tenacity wait strategy for those tries. A server's `Retry-After` is the least.
         price: A `Price`, or `(input, output)` per million tokens.
         client: Your own `AsyncOpenAI`, whose URL, key and headers are then used.
         max_concurrency: The most requests in flight on one event loop.
@@ -91,6 +94,7 @@ class Model:
         timeout: float = 180,
         first_output_timeout: float = 900,
         retries: int = 4,
+        backoff: Backoff | None = None,
         price: Price | tuple[float, float] | None = None,
         client: AsyncOpenAI | None = None,
         max_concurrency: int | None = None,
@@ -101,68 +105,54 @@ class Model:
         headers: Mapping[str, str] | None = None,
         extra_body: Mapping[str, Any] | None = None,
     ) -> None:
-        check_positive("context_window", context_window, whole=True)
-        check_positive("max_output_tokens", max_output_tokens, whole=True)
-        check_positive("max_concurrency", max_concurrency, whole=True)
-        check_positive("timeout", timeout, whole=False, required=True)
-        check_positive("first_output_timeout", first_output_timeout, whole=False, required=True)
-        if type(retries) is not int or retries < 0:
-            raise ConfigError(f"retries must be a whole number, zero or more, not {retries!r}.")
-        if api not in (None, "chat", "responses"):
-            raise ConfigError(f"api must be 'chat' or 'responses', not {api!r}.")
-        if tool_format not in ("auto", "native", "text"):
-            raise ConfigError(
-                f"tool_format must be 'auto', 'native' or 'text', not {tool_format!r}."
-            )
-        if owned := _LOOP_OWNED.intersection(extra_body or ()):
-            raise ConfigError(f"extra_body cannot set {min(owned)!r}. Use Agent, Budget or Model.")
-        if not isinstance(price, Price | tuple | None):
-            raise ConfigError("price must be Price(input, output), per million tokens.")
-        if not isinstance(api_key, str | None):
-            raise ConfigError("api_key must be a string. For a rotating key, pass client=.")
-        if not isinstance(name, str):
-            raise ConfigError(f"A model is a Model or a string such as 'local', not {name!r}.")
+        for setting, value in (
+            ("context_window", context_window),
+            ("max_output_tokens", max_output_tokens),
+            ("max_concurrency", max_concurrency),
+        ):
+            check_positive(setting, value, whole=True)
+        _check_patience(timeout, first_output_timeout, retries, backoff)
+        _check_forms(name, api_key, api, tool_format)
 
+        # Where it is.
         self._local = name.partition(":")[0] == "local" and not (base_url or client or provider)
         if client is not None:
-            if not hasattr(client, "__aenter__"):
-                raise ConfigError("client must be an AsyncOpenAI or AsyncAzureOpenAI.")
-            url = str(client.base_url).rstrip("/")
-            self.endpoint = Endpoint(name, find_provider(provider), url, key_source="client=")
+            self.endpoint = of_client(name, provider, client)
         elif self._local:
             self.endpoint = Endpoint(name, PROVIDERS["llama.cpp"], "")
         else:
             self.endpoint = resolve(name, provider, base_url, api_key)
         row = self.endpoint.provider
-        self.name, self.api = self.endpoint.name, api or row.api
+        self.name = self.endpoint.name
+        self.api = api or row.api
         self.origin = self.endpoint.base_url or name  # a local server's port is new every time
-        chosen = {
-            "streams": None if stream else False,
-            "tool_format": None if tool_format == "auto" else tool_format,
-            "context_window": context_window,
-            "max_output_tokens": max_output_tokens,
-        }
-        self._chosen: dict[str, Any] = {k: v for k, v in chosen.items() if v is not None}
-        if self.api == "responses":  # which has none of these extensions
-            self._chosen |= {"prefill": None, "thinking_off": {}, "thinking_budget_field": None}
+        self._client = client
+        self._headers = checked_headers(headers or {})
+        self._secrets: dict[str, Secret | None] = {}
+        self._keep_secrets()
+
+        # How it is asked.
+        self._api = APIS[self.api]
+        self._chosen = _chosen(stream, tool_format, context_window, max_output_tokens)
+        self._chosen |= self._api.lacks
+        self._extra_body = _body(extra_body, temperature=temperature, top_p=top_p, seed=seed)
+        self.timeout = timeout
+        self.first_output_timeout = first_output_timeout
+        self._retries = retries
+        self._backoff = backoff
+        self._max_concurrency = max_concurrency
+        self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
+
+        # What is learned of it.
         self.dialect = replace(row.dialect, **self._chosen)
+        self.price = _as_price(price)
+        self.template = Template()
+        self.has_answered = False
         # A server on plain HTTP is the user's own, and may be an unnamed llama-server.
         may_be_llama = row is UNKNOWN and self.endpoint.base_url.startswith("http://")
         self._template_page = (PROVIDERS["llama.cpp"] if may_be_llama else row).template_page
-        self.timeout, self.first_output_timeout = timeout, first_output_timeout
-        self.price = Price(*price) if isinstance(price, tuple) else price
-        self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
-        self.has_answered = False
-        self.template = Template()
-        sampling = {"temperature": temperature, "top_p": top_p, "seed": seed}
-        self._extra_body = {k: v for k, v in sampling.items() if v is not None} | {
-            **(extra_body or {})
-        }
-        self._headers, self._client = checked_headers(headers or {}), client
-        self._retries, self._max_concurrency = retries, max_concurrency
         self._catalogue_read = self._prices_read = self._published_price = False
         self._before_refusal: dict[str, Dialect] = {}
-        keep_secret(self.endpoint.key)
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, provider={self.endpoint.provider.name!r})"
@@ -218,33 +208,41 @@ class Model:
             self._published_price = bool(self.price) and not self._local
 
     async def attempt(
-        self, request: Request, listener: Listener | None = None, encoder: Encoder | None = None
+        self,
+        request: Request,
+        listener: Listener | None = None,
+        encoder: Encoder | None = None,
+        policy: ThinkingPolicy | None = None,
     ) -> Reply:
         """Send one request. What goes wrong is in the reply's `fault`, and is learned from."""
         if request.recoveries:
             await self._ask_server()  # it may have been loading when the run began
-        sent = prepare(self.api, request, self.dialect, self._extra_body)
+        sent = prepare(self._api, request, self.dialect, self._extra_body)
         if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
             log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
         unchecked = self.dialect.prefill == "open_turn" and not self.dialect.prefill_checked
         if sent.request.prefill and unchecked:
-            return await self._check_prefill_first(request, listener, encoder)
-        return await self._send(request, Attempt(self, sent, listener), encoder)
+            began = monotonic()
+            if reply := await self._check_prefill(request, listener, encoder):
+                return reply
+            return await self.attempt(request.later(monotonic() - began), listener, encoder, policy)
+        attempt = Attempt(self._attempt_settings(), sent, listener, policy)
+        return await self._send(request, attempt, encoder)
 
-    async def _check_prefill_first(
+    async def _check_prefill(
         self, request: Request, listener: Listener | None, encoder: Encoder | None
-    ) -> Reply:
-        """Ask for the rendered prompt, which costs no tokens, before trusting a prefill."""
-        began, whole = monotonic(), replace(self.dialect, streams=False)
-        sent = prepare(self.api, request, whole, self._extra_body | prefill.DRY_RUN)
+    ) -> Reply | None:
+        """Ask for the rendered prompt, which costs no tokens. None means that all is well."""
+        whole = replace(self.dialect, streams=False)
+        sent = prepare(self._api, request, whole, self._extra_body | prefill.DRY_RUN)
         assert sent.request.prefill
-        dry_run = Attempt(self, sent, listener)
+        dry_run = Attempt(self._attempt_settings(), sent, listener)
         reply = await self._send(request, dry_run, encoder)
         if (prompt := dry_run.rendered_prompt) is None:  # an older server simply replies
             if request.prefill and request.prefill.text and not reply.fault:
                 self._learn(prefill=None)  # nothing tells more of an answer from a new one
-                reply.restarted = True
-            elif reply.form in TAG_NAMES and not (reply.restarted or sent.request.prefill.closed):
+                return replace(reply, restarted=True)
+            if reply.form in TAG_NAMES and not (reply.restarted or sent.request.prefill.closed):
                 self._learn(prefill_checked=True)  # it closed the thought that we had opened
             return reply
         is_open = prefill.is_left_open(prompt, sent.request.prefill, whole)
@@ -252,14 +250,27 @@ class Model:
         if request.prefill and not is_open:
             why = f"The chat template of {self.name} does not let a reply be continued."
             return Reply(fault=Fault("adapted", why))
-        return await self.attempt(_later(request, monotonic() - began), listener, encoder)
+        return None
+
+    def _attempt_settings(self) -> AttemptSettings:
+        return AttemptSettings(
+            self.endpoint.base_url,
+            self.origin,
+            self.endpoint.key_source,
+            self.timeout,
+            self.first_output_timeout,
+            lambda: self.has_answered,
+            self.priced,
+            self._keep_secrets if self._client else bool,
+        )
 
     async def _send(self, request: Request, attempt: Attempt, encoder: Encoder | None) -> Reply:
         sent, link = attempt.sent, self._link()
         body = (encoder or Encoder()).encode(self.name, self.origin, sent)
         dialect = self.dialect
         reply = await attempt.run(link.http, body, link.slots)
-        reply.restarted |= bool(request.prefill and not sent.request.prefill)
+        if request.prefill and not sent.request.prefill:
+            reply = replace(reply, restarted=True)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
         self._undo_what_did_not_help(reply, dialect, bool(attempt.dialect_change))
         if attempt.dialect_change:
@@ -269,7 +280,13 @@ class Model:
         overflowed = reply.fault and reply.fault.kind == "overflow"
         if (cut_short or overflowed) and not self.dialect.context_window:
             await self._read_catalogue()
-        return reply
+        return self._with_wait(reply, request)
+
+    def _with_wait(self, reply: Reply, request: Request) -> Reply:
+        if not reply.fault or reply.fault.kind != "transient":
+            return reply
+        wait = seconds_to_wait(self._backoff, reply.fault, request.failures + 1)
+        return replace(reply, fault=replace(reply.fault, wait=wait))
 
     def priced(self, usage: Usage) -> Usage:
         """Add the cost: at your price, else as the server reports it, else as published."""
@@ -281,21 +298,23 @@ class Model:
             cost = self.price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens)
         return replace(usage, cost=cost)
 
-    def without_secrets(self, text: str) -> str:
-        """Servers quote the keys that they refuse."""
-        values = [value.split()[-1] for value in self._headers.values() if len(value.strip()) > 7]
-        for secret in (self.endpoint.key, self._client.api_key if self._client else "", *values):
-            text = text.replace(secret, "[key]") if len(secret or "") > 3 else text
-        return text
+    def _keep_secrets(self) -> None:
+        """A server may quote any header in its refusal. A client's key may change at any time."""
+        values = {name: value.split()[-1] for name, value in self._headers.items() if value.strip()}
+        values["api key"] = self._client.api_key if self._client else self.endpoint.key
+        for name, value in values.items():
+            is_key = name == "api key" or is_secret_name(name)
+            self._secrets[name] = keep_secret(value or "", is_key=is_key)
 
     async def _start(self) -> None:
         if self._client:
-            keep_secret(self._client.api_key)
+            self._keep_secrets()
         elif self._local:
             from .llama.server import serve  # which starts the server again if it has died
 
             url, key = await serve(self.name.partition(":")[2], self.dialect.context_window)
             self.endpoint = replace(self.endpoint, base_url=url, key=key)
+            self._keep_secrets()
         else:
             self.endpoint.check_key()
 
@@ -309,13 +328,16 @@ class Model:
 
     def _transport(self) -> Transport:
         """Both are slow to import, so neither is until a request is made."""
-        if self._client:
+        if self.endpoint.uses_sdk:
             from .http.openai_client import OpenAIClient
 
-            return OpenAIClient(self._client, self._headers)
+            if self._client:
+                return OpenAIClient(self._client, self._headers)
+            return OpenAIClient.to(self.endpoint, self._headers)
         from .http.aiohttp_client import AiohttpClient
 
-        return AiohttpClient(self.endpoint.base_url, self.endpoint.headers() | self._headers)
+        auth = self._api.auth_headers(self.endpoint.key) if self.endpoint.key else {}
+        return AiohttpClient(self.endpoint.base_url, auth | self._headers)
 
     def _undo_what_did_not_help(self, reply: Reply, sent: Dialect, has_change: bool) -> None:
         """A refusal that outlasts every change made for it was about something else."""
@@ -395,15 +417,52 @@ class Model:
         except http.errors as error:
             problem, may_pass = str(error) or "it timed out", isinstance(error, Unreachable)
         raise (_NotUpYet if may_pass else ModelError)(
-            self.without_secrets(f"Could not read {url}: {problem}. Check URL and key.")
+            without_secrets(f"Could not read {url}: {problem}. Check URL and key.")
         )
 
 
-def _later(request: Request, passed: float) -> Request:
-    """The same request, with its deadlines where they were."""
-    seconds, to_answer = request.seconds, request.seconds_to_answer
-    return replace(
-        request,
-        seconds=seconds and seconds - passed,
-        seconds_to_answer=to_answer and to_answer - passed,
-    )
+def _check_patience(
+    timeout: object, first_output: object, retries: object, backoff: object
+) -> None:
+    check_positive("timeout", timeout, whole=False, required=True)
+    check_positive("first_output_timeout", first_output, whole=False, required=True)
+    if type(retries) is not int or retries < 0:
+        raise ConfigError(f"retries must be a whole number, zero or more, not {retries!r}.")
+    if not (backoff is None or callable(backoff)):
+        raise ConfigError("backoff must be a tenacity wait strategy, such as wait_fixed(2).")
+
+
+def _check_forms(name: object, api_key: object, api: object, tool_format: object) -> None:
+    if not isinstance(name, str):
+        raise ConfigError(f"A model is a Model or a string such as 'local', not {name!r}.")
+    if not isinstance(api_key, str | None):
+        raise ConfigError("api_key must be a string. For a rotating key, pass client=.")
+    if api not in (None, *APIS):
+        raise ConfigError(f"api must be {' or '.join(map(repr, APIS))}, not {api!r}.")
+    if tool_format not in ("auto", "native", "text"):
+        raise ConfigError(f"tool_format must be 'auto', 'native' or 'text', not {tool_format!r}.")
+
+
+def _chosen(
+    stream: bool, tool_format: str, context_window: int | None, max_output_tokens: int | None
+) -> dict[str, Any]:
+    """The fields of the dialect that the user has settled."""
+    chosen = {
+        "streams": None if stream else False,
+        "tool_format": None if tool_format == "auto" else tool_format,
+        "context_window": context_window,
+        "max_output_tokens": max_output_tokens,
+    }
+    return {name: value for name, value in chosen.items() if value is not None}
+
+
+def _body(extra_body: Mapping[str, Any] | None, **sampling: float | None) -> dict[str, Any]:
+    if owned := _LOOP_OWNED.intersection(extra_body or ()):
+        raise ConfigError(f"extra_body cannot set {min(owned)!r}. Use Agent, Budget or Model.")
+    return {k: v for k, v in sampling.items() if v is not None} | dict(extra_body or {})
+
+
+def _as_price(price: Price | tuple[float, float] | None) -> Price | None:
+    if not isinstance(price, Price | tuple | None):
+        raise ConfigError("price must be Price(input, output), per million tokens.")
+    return Price(*price) if isinstance(price, tuple) else price

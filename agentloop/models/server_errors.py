@@ -71,13 +71,8 @@ class Refusal:
     @classmethod
     def read(cls, status: int, body: Any, headers: Mapping[str, str]) -> Refusal:
         """Make sense of an error body of any shape. Status 200 means it came in the reply."""
-        body = body[0] if isinstance(body, list) and body else body
-        error = body.get("error") or body if isinstance(body, dict) else body
-        error = error if isinstance(error, dict) else {"message": error}
-        message = str(error.get("message") or error.get("detail") or error)
-        if isinstance(extra := error.get("metadata"), dict) and extra.get("raw"):
-            message += f": {extra['raw']}"
-        message = clip(" ".join(printable(message[:8000]).split()), 1000)
+        error = _error_object(body)
+        message = _message(error)
         codes = [error.get(key) for key in ("status_code", "code", "type", "param")]
         if status == 200:
             fallback = 400 if "invalid_request_error" in codes else 500
@@ -135,6 +130,19 @@ class Refusal:
             if change and any(getattr(sent.dialect, name) != new for name, new in change.items()):
                 return change
         return None
+
+
+def _error_object(body: Any) -> dict[str, Any]:
+    body = body[0] if isinstance(body, list) and body else body
+    error = body.get("error") or body if isinstance(body, dict) else body
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _message(error: dict[str, Any]) -> str:
+    message = str(error.get("message") or error.get("detail") or error)
+    if isinstance(extra := error.get("metadata"), dict) and extra.get("raw"):
+        message += f": {extra['raw']}"
+    return clip(" ".join(printable(message[:8000]).split()), 1000)
 
 
 def _rename_limit(refusal: Refusal, sent: Outgoing) -> DialectChange | None:

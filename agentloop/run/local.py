@@ -1,153 +1,170 @@
-"""Performs the driver's commands in this process: model requests, tools and callbacks."""
+"""Performs the loop's effects in this process: model requests, tools and the user's callbacks."""
 
 from __future__ import annotations
 
 import asyncio
-import inspect
+import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar, cast
 
 from pydantic_core import to_json
 
-from ..context import Hooks, RunContext, RunState
+from ..context import RunContext
 from ..core import facts
-from ..core.decide import UNKNOWN_OUTCOME
 from ..core.spec import AgentSpec
 from ..core.state import State
-from ..errors import ConfigError
+from ..errors import BudgetExhausted, ConfigError
 from ..messages import ToolCall
-from ..models import Model
 from ..models.apis.encoder import Encoder
-from ..request import Listener, Reply, Request
+from ..request import Listener
 from ..telemetry import observe
-from ..telemetry.privacy import without_keys
-from ..tools.json_schema import InvalidArguments
+from ..thinking import ThinkingPolicy
+from ..tools import execute
 from ..tools.output import Objection
-from ..tools.tool import BaseTool, SubAgent, ToolError, by_name, render
+from ..tools.tool import by_name
 from ..util.aio import call_off_loop, call_on_loop
+from ..util.secrets import without_keys
 from ..util.text import clip, encodable
-from . import waits
-from .backoff import back_off_seconds
-from .options import ToolChoice, checked_choice, is_chooser
+from . import effects, waits
+from .config import AgentConfig, SubAgent, level_of
+from .options import checked_choice
 
-if TYPE_CHECKING:
-    from ..agent import Agent
+T = TypeVar("T")
+_GRACE_SECONDS = 1  # so that an answer that came just in time can still be checked
+_CALLBACKS = {
+    "check": "A validator",
+    "choose": "The tool_choice function",
+    "needs_approval": "An approval rule",
+}
 
 
 class LocalRuntime:
     def __init__(
-        self,
-        agent: Agent[Any],
-        tool_choice: ToolChoice | None = None,
-        parent: LocalRuntime | None = None,
-        call: ToolCall | None = None,
+        self, config: AgentConfig, call: ToolCall | None = None, asking: asyncio.Lock | None = None
     ) -> None:
-        self._agent, self._call = agent, call
-        self._tool_choice = agent.tool_choice if tool_choice is None else tool_choice
-        self._hooks: tuple[Hooks, ...] = agent.hooks
-        self._approver: Callable[..., Any] | None = agent.approver
-        self._asking: asyncio.Lock = parent._asking if parent else asyncio.Lock()
-        if parent:
-            inherited = [hooks for hooks in parent._hooks if hooks not in agent.hooks]
-            self._hooks, self._approver = (
-                (*inherited, *agent.hooks),
-                agent.approver or parent._approver,
-            )
-        self._tools, self._models = agent.tools, list(_with_fallbacks(agent.model))
+        self._config = config
+        self._call = call  # the one that started this sub-agent
+        self._asking = asking or asyncio.Lock()  # one question at a time, whatever sub-agents do
+        self._tools = config.tools
+        self._models = list(config.models())
         self._encoder = Encoder()
         self._accepted: list[Any] = []
 
     now = staticmethod(time.time)
 
+    def folder(self) -> str:
+        try:
+            return encodable(os.getcwd())
+        except OSError:
+            return "that has been deleted"
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def take_turn(self) -> None:
+        if not self._call:  # a sub-agent is part of a run that has had its turn
+            await waits.take_turn()
+
     def for_sub_agent(self, call: ToolCall) -> LocalRuntime:
-        sub = self._tools[call.name]
-        assert isinstance(sub, SubAgent)
-        return LocalRuntime(sub.agent, parent=self, call=call)
+        tool, parent = self._tools[call.name], self._config
+        assert isinstance(tool, SubAgent)
+        own = tool.config()
+        hooks = (*(each for each in parent.hooks if each not in own.hooks), *own.hooks)
+        config = replace(own, hooks=hooks, approver=own.approver or parent.approver)
+        return LocalRuntime(config, call, self._asking)
 
     def observed(
         self, context: RunContext, state: Callable[[], State | None]
     ) -> AbstractAsyncContextManager[str]:
         if not observe.is_on():
             return nullcontext("")
-        named = replace(context, agent=self._agent.name)
-        return observe.agent(named, self._agent.model.name, self._call, state)
+        named = replace(context, agent=self._config.name)
+        return observe.agent(named, self._config.model.name, self._call, state)
 
-    async def take_turn(self) -> None:
-        if not self._call:  # a sub-agent is part of a run that has had its turn
-            await waits.take_turn()
+    def report(self, tell: Callable[[], None]) -> None:
+        if observe.is_on():
+            tell()
 
-    async def describe(self, need_price: bool) -> AgentSpec:
-        agent, output = self._agent, self._agent.output.schema
-        if agent.tool_sources:
-            found = [tool for source in agent.tool_sources for tool in await source.list_tools()]
-            self._tools = by_name([*agent.tools.values(), *found], output)
-        choice = self._tool_choice
-        fixed = None if is_chooser(choice) else checked_choice(choice, self._names())
-        await agent.model.get_ready()
-        unpriced = []
-        for model in _all_models(agent) if need_price or agent.budget.cost else ():
-            await model.get_ready(need_price=True)
-            unpriced += [] if model.price else [model.name]
+    def output_of(self, answer: str | dict[str, Any]) -> Any:
+        """The very object that the validators saw, if they saw it here."""
+        return self._accepted[0] if self._accepted else self._config.output.restore(answer)
+
+    async def perform(self, effect: effects.Effect[T], listener: Listener | None = None) -> T:
+        """Each effect is performed by the method of its name."""
+        if isinstance(effect, effects.Ask):
+            return cast(T, await self._ask(effect, listener))
+        work: Awaitable[T] = getattr(self, f"_{effect.name}")(effect)
+        if isinstance(effect, effects.Callback):
+            return await _in_time(work, effect.seconds, effect.name)
+        return await work
+
+    async def _describe(self, effect: effects.Describe) -> AgentSpec:
+        config, output = self._config, self._config.output.schema
+        if config.tool_sources:
+            found = [tool for source in config.tool_sources for tool in await source.list_tools()]
+            self._tools = by_name([*config.tools.values(), *found], output)
+        choice = config.tool_choice
+        fixed = checked_choice(choice, self._names()) if isinstance(choice, str) else None
+        await config.model.get_ready()
         return AgentSpec(
-            agent.name,
-            agent.instructions,
-            tuple(model.info for model in self._models),
-            {name: tool.spec for name, tool in self._tools.items()},
-            output,
-            agent.budget.settings,
-            fixed,
-            agent.reasoning_effort,
-            agent.output.is_checked,
-            bool(self._hooks),
-            tuple(unpriced),
+            config.name,
+            config.instructions,
+            unpriced=await self._unpriced() if effect.need_price or config.budget.cost else (),
+            models=tuple(model.info for model in self._models),
+            tools={name: tool.spec for name, tool in self._tools.items()},
+            output=output,
+            budget=config.budget.settings,
+            tool_choice=fixed,
+            effort=level_of(config.effort),
+            checks_answers=config.output.is_checked,
+            has_hooks=bool(config.hooks),
         )
 
-    async def back_off(self, failures: int, retry_after: float | None, at_most: float) -> None:
-        await asyncio.sleep(min(back_off_seconds(failures, retry_after), at_most))
+    async def _unpriced(self) -> tuple[str, ...]:
+        models = [model for member in self._config.family() for model in member.models()]
+        for model in models:
+            await model.get_ready(need_price=True)
+        return tuple(model.name for model in models if not model.price)
 
-    async def ask(self, context: RunContext, request: Request, listener: Listener) -> facts.Replied:
+    async def _ask(self, effect: effects.Ask, listener: Listener | None) -> facts.Replied:
+        request, effort = effect.request, self._config.effort
         model = self._models[request.model]
+        policy = effort if isinstance(effort, ThinkingPolicy) else None
         if request.model:
             await model.get_ready()
         if not observe.is_on():
-            return facts.Replied(await model.attempt(request, listener, self._encoder), model.info)
-        with observe.Chat(
-            context, model.endpoint, model.dialect.streams, request, listener
-        ) as chat:
-            reply = await model.attempt(request, chat, self._encoder)
+            reply = await model.attempt(request, listener, self._encoder, policy)
+            return facts.Replied(reply, model.info)
+        endpoint = model.endpoint
+        server = observe.Server(endpoint.provider.name, endpoint.name, endpoint.base_url)
+        with observe.Chat(effect.context, server, model.dialect.streams, request, listener) as chat:
+            reply = await model.attempt(request, chat, self._encoder, policy)
             chat.ended(reply)
         return facts.Replied(reply, model.info)
 
-    async def choose(self, context: RunState) -> str:
-        choice: Any = self._tool_choice
-        if not is_chooser(choice):
+    async def _choose(self, effect: effects.Choose) -> str:
+        if isinstance(chooser := self._config.tool_choice, str):
             return "auto"  # a function that was given to one run is not in its journal
-        return checked_choice(await call_on_loop(choice, context), self._names())
+        return checked_choice(await call_on_loop(chooser, effect.context), self._names())
 
-    async def needs_approval(self, context: RunContext, call: ToolCall) -> bool:
-        tool = self._tools[call.name]
-        if isinstance(tool, SubAgent):
+    async def _needs_approval(self, effect: effects.NeedsApproval) -> bool | facts.ToolFinished:
+        tool = self._tools[effect.call.name]
+        if tool.is_agent:
             return True
-        try:
-            bound = tool.bind(call.arguments, context)
-        except InvalidArguments:
-            return False  # it cannot run, so no one need be asked
-        if not callable(rule := tool.requires_approval):
-            return True
-        values = inspect.signature(bound.func).bind(*bound.args, **bound.keywords).arguments
-        wanted = inspect.signature(rule).parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
-            values = {name: value for name, value in values.items() if name in wanted}
-        return bool(await call_off_loop(rule, **values))
+        bound = execute.bind(tool, effect.call, effect.context)
+        if isinstance(bound, facts.ToolFinished):
+            return await self._finished(effect.context, effect.call, bound)
+        return await execute.needs_approval(tool, bound)
 
-    async def approve(self, context: RunContext, call: ToolCall) -> facts.Decided | None:
-        if not (approver := self._approver):
+    async def _approve(self, effect: effects.Approve) -> facts.Decided | None:
+        if not (approver := self._config.approver):
             return None
-        shown = replace(call, id=context.call_id or call.id)
-        async with self._asking:  # one question at a time, whatever the sub-agents do
+        call = effect.call
+        async with self._asking:
+            shown = replace(call.copy(), id=effect.context.call_id or call.id)
             verdict = await call_off_loop(approver, shown)
         if verdict is None:
             return None
@@ -155,60 +172,87 @@ class LocalRuntime:
             raise ConfigError(
                 "An approver returns True, False, a reason to deny, or None to pause."
             )
-        return facts.Decided(call.id, verdict is True, verdict if isinstance(verdict, str) else "")
+        reason = encodable(verdict) if isinstance(verdict, str) else ""
+        return facts.Decided(call.id, verdict is True, reason)
 
-    async def run_tool(
-        self, context: RunContext, call: ToolCall, seconds: float | None
-    ) -> facts.ToolFinished:
+    async def _run_tool(self, effect: effects.RunTool) -> facts.ToolFinished | None:
+        context, call, seconds = effect.context, effect.call, effect.seconds
         tool = self._tools[call.name]
+        bound = execute.bind(tool, call, context)
+        unasked = tool.requires_approval and not effect.is_approved
+        if unasked and not isinstance(bound, facts.ToolFinished):
+            asking_the_rule = execute.needs_approval(tool, bound)
+            if await _in_time(asking_the_rule, seconds, "needs_approval"):
+                return None
+        began = time.monotonic()
         with observe.ToolUse(context, call, tool.spec.schema.description) as span:
-            result = await self.after_tool(context, call, await _call(tool, context, call, seconds))
+            if isinstance(bound, facts.ToolFinished):
+                result = bound
+            else:
+                result = await execute.execute(tool, call, bound, seconds)
+            left = seconds and seconds - (time.monotonic() - began)
+            result = await _in_time(self._finished(context, call, result), left, "after_tool")
             span.ended(result)
         return result
 
-    async def check(self, context: RunContext, answer: str | dict[str, Any]) -> facts.Checked:
-        output = self._agent.output
+    async def _check(self, effect: effects.Check) -> facts.Checked:
+        output = self._config.output
         try:
-            value = await output.accept(answer, context)
+            value = await output.accept(effect.answer, effect.context)
         except Objection as objection:
             return facts.Checked(str(objection))
         self._accepted = [value]
-        return facts.Checked(
-            output=to_json(value, fallback=str).decode() if output.schema else None
-        )
+        as_json = to_json(value, fallback=str).decode() if output.schema else None
+        return facts.Checked(output=as_json)
 
-    def output_of(self, answer: str | dict[str, Any]) -> Any:
-        """The very object that the validators saw, if they saw it here."""
-        return self._accepted[0] if self._accepted else self._agent.output.restore(answer)
+    async def _before_request(self, effect: effects.BeforeRequest) -> None:
+        for hooks in self._config.hooks:
+            await call_on_loop(hooks.before_request, effect.context, effect.request)
 
-    async def before_request(self, context: RunContext, request: Request) -> None:
-        for hooks in self._hooks:
-            await call_on_loop(hooks.before_request, context, request)
+    async def _after_reply(self, effect: effects.AfterReply) -> None:
+        reply = replace(effect.reply, tool_calls=tuple(c.copy() for c in effect.reply.tool_calls))
+        for hooks in self._config.hooks:
+            await call_on_loop(hooks.after_reply, effect.context, reply)
 
-    async def after_reply(self, context: RunContext, reply: Reply) -> None:
-        for hooks in self._hooks:
-            await call_on_loop(hooks.after_reply, context, reply)
-
-    async def before_tool(self, context: RunContext, call: ToolCall) -> str | None:
-        for hooks in self._hooks:
-            refusal = await _text_from(hooks.before_tool, context, call)
+    async def _before_tool(self, effect: effects.BeforeTool) -> str | None:
+        for hooks in self._config.hooks:
+            refusal = await _text_from(hooks.before_tool, effect.context, effect.call.copy())
             if refusal is not None:
-                return f"This call was refused, and not run. {refusal}".rstrip()
+                return encodable(f"This call was refused, and not run. {refusal}".rstrip())
         return None
 
-    async def after_tool(
+    async def _after_tool(self, effect: effects.AfterTool) -> facts.ToolFinished:
+        return await self._finished(effect.context, effect.call, effect.result)
+
+    async def _finished(
         self, context: RunContext, call: ToolCall, result: facts.ToolFinished
     ) -> facts.ToolFinished:
+        """A result as it is recorded. Keys go before it is shortened, which could split one."""
         content = result.content
-        for hooks in self._hooks:
-            changed = await _text_from(hooks.after_tool, context, call, content)
+        for hooks in self._config.hooks:
+            changed = await _text_from(hooks.after_tool, context, call.copy(), content)
             content = content if changed is None else changed
-        content = encodable(clip(content, self._tools[call.name].max_characters))
+        content = encodable(clip(without_keys(content), self._tools[call.name].max_characters))
         return result if content is result.content else replace(result, content=content)
 
     def _names(self) -> list[str]:
-        output = self._agent.output.schema
+        output = self._config.output.schema
         return [*self._tools, *([output.name] if output else [])]
+
+
+async def _in_time(work: Awaitable[T], seconds: float | None, effect: str) -> T:
+    if seconds is None:
+        return await work
+    try:
+        async with asyncio.timeout(max(seconds, _GRACE_SECONDS)) as timeout:
+            return await work
+    except TimeoutError:
+        if not timeout.expired():
+            raise
+    raise BudgetExhausted(
+        f"{_CALLBACKS.get(effect, f'The hook {effect}')} was still running when the run's seconds "
+        "limit was reached. Raise Budget(seconds=...), or make it quicker."
+    )
 
 
 async def _text_from(hook: Callable[..., Any], *args: Any) -> str | None:
@@ -216,45 +260,3 @@ async def _text_from(hook: Callable[..., Any], *args: Any) -> str | None:
     if not isinstance(text, str | None):
         raise ConfigError(f"A tool hook must return text or None, not {text!r:.40}.")
     return text
-
-
-async def _call(
-    tool: BaseTool, context: RunContext, call: ToolCall, seconds: float | None
-) -> facts.ToolFinished:
-    """Run a tool. Whatever goes wrong becomes a result that the model can act on."""
-    limit = min(tool.timeout, seconds) if tool.timeout and seconds else tool.timeout or seconds
-    timeout = asyncio.timeout(limit)
-    try:
-        async with timeout:
-            perform = call_off_loop if tool.runs_in_thread else call_on_loop
-            value = await perform(tool.bind(call.arguments, context))
-        text, images = render(value)
-        return facts.ToolFinished(call.id, text, images=images)
-    except InvalidArguments as error:
-        return facts.ToolFinished(call.id, f"Error: invalid arguments. {error}", True, invalid=True)
-    except ToolError as error:
-        problem = f"Error: {error}"
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
-        task = asyncio.current_task()
-        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-            raise
-        while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
-            error = error.exceptions[0]
-        problem = f"Error: {type(error).__name__}: {error}"
-        if timeout.expired():
-            problem = f"Error: it timed out after {limit:.3g} seconds, and was stopped part way."
-            if tool.runs_in_thread:
-                why = f"it timed out after {limit:.3g} seconds and may still be running"
-                problem = UNKNOWN_OUTCOME.format(why=why)
-    return facts.ToolFinished(call.id, without_keys(problem), is_error=True)
-
-
-def _with_fallbacks(model: Model | None) -> Iterator[Model]:
-    while model:
-        yield model
-        model = model.fallback
-
-
-def _all_models(agent: Agent[Any]) -> Iterator[Model]:
-    for member in agent.family():
-        yield from _with_fallbacks(member.model)

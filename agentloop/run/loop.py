@@ -1,27 +1,38 @@
-"""The loop: decide, perform, record, publish. Every way of running an agent goes through it."""
+"""The loop: decide, perform, record, publish. Every way of running an agent goes through it.
+
+The journal is flushed before each effect and each event. So whatever the world has seen of a run,
+the facts that led to it outlast a kill.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from .. import events
 from ..context import RunContext, RunState
 from ..core import commands, facts
+from ..core.approval import folder_of
 from ..core.budget.ledger import NOTHING, Account, Amount
 from ..core.decide import decide
 from ..core.record import path_to
 from ..core.snapshot import Snapshot
 from ..core.spec import AgentSpec, Overrides
 from ..core.state import State
-from ..errors import AgentError
+from ..errors import AgentError, BudgetExhausted
 from ..messages import Message, ToolCall
 from ..request import Delta, Reply
-from ..telemetry.privacy import without_keys
+from ..telemetry import observe
+from ..util.secrets import without_secrets
 from ..util.text import encodable
+from . import effects
 from .runtime import Run, Runtime
+
+T = TypeVar("T")
+_ROOM_POLL_SECONDS = 0.05
 
 
 class Loop:
@@ -39,9 +50,13 @@ class Loop:
         time_allowed: Callable[[], float] = lambda: math.inf,
     ) -> None:
         self.run, self.runtime, self.path = run, runtime, path
-        self.account, self._time_allowed = Account(above), time_allowed
+        self.account = Account(above)
+        self._time_allowed = time_allowed
+        # These three are not facts: after a resume, each is found out afresh.
         self._paused: set[str] = set()
-        self._has_waited = self._quiet = False
+        self._waived: set[str] = set()
+        self._has_waited = False
+        self._asking: commands.Ask | None = None
 
     async def drive(self, messages: Sequence[Message], overrides: Overrides) -> None:
         """Go on until the agent ends. The arguments count only if it has not yet started."""
@@ -49,9 +64,10 @@ class Loop:
         try:
             async with self.runtime.observed(context, self._recorded_state) as traceparent:
                 try:
-                    await self._begin(messages, overrides, traceparent)
+                    await self._begin(context, messages, overrides, traceparent)
                     while not (self.state.ended or self.run.should_suspend()):
-                        await self._perform(self._decide())
+                        await self._obey(self._decide())
+                    await self.run.flush()
                 except BaseException as error:
                     self._stop(error)
                     raise
@@ -59,75 +75,96 @@ class Loop:
             self.account.close()
 
     def _decide(self) -> commands.Command:
-        state, seconds = self.state, self._seconds_left()
         with self.account.lock:  # no other run may take the room between the look and the hold
-            room = self.account.room()
-            command = decide(
-                Snapshot(state, self.spec, room, seconds, self._paused, self._has_waited)
-            )
+            command = decide(self._snapshot())
             if isinstance(command, commands.Ask):
                 self.account.hold(command.worst_case.plus(command.reserve), in_flight=True)
         return command
 
-    async def _perform(self, command: commands.Command) -> None:
-        runtime = self.runtime
+    async def _obey(self, command: commands.Command) -> None:
         match command:
             case commands.Ask():
                 await self._ask(command)
             case commands.RunTools():
                 await self._run_tools(command)
-            case commands.Review(call):
-                await self._review(call)
+            case commands.Review(call, folder):
+                await self._review(call, folder)
             case commands.Check(answer):
-                await self._record(await runtime.check(self._context(), answer))
+                check = effects.Check(self._context(), answer, seconds=self._limit())
+                await self._record(await self._perform(check))
             case commands.Choose():
                 so_far = RunState.of(self._context(), self.state.messages)
-                await self._record(facts.Chosen(await runtime.choose(so_far)))
-            case commands.BackOff(failures, retry_after, at_most):
-                await runtime.back_off(failures, retry_after, at_most)
+                choice = await self._perform(effects.Choose(so_far, seconds=self._limit()))
+                await self._record(facts.Chosen(choice))
+            case commands.BackOff(seconds):
+                await self._sleep(seconds)
                 self._has_waited = True
             case commands.AwaitRoom():
-                await asyncio.sleep(0.05)
+                await self._sleep(_ROOM_POLL_SECONDS)
             case fact:
                 await self._record(fact)
 
+    # A request. The loop is its `Listener`.
+
     async def _ask(self, ask: commands.Ask) -> None:
+        request, planned_at = ask.request, self.runtime.now()
         if self.spec.has_hooks:
-            await self.runtime.before_request(self._context(), ask.request)
-        await self._record(ask.fact)
-        self._has_waited, self._quiet = False, ask.request.is_summary
-        replied = await self.runtime.ask(self._context(), ask.request, listener=self)
-        if replied.traits == (self.state.model_info or self.spec.models[ask.request.model]):
-            replied = facts.Replied(replied.reply)  # traits are stored only when they change
+            await self._perform(
+                effects.BeforeRequest(self._context(), request, seconds=self._limit())
+            )
+        await self.run.flush()
+        if request.seconds is not None:  # a slow hook or journal has used some of its time
+            request = request.later(self.runtime.now() - planned_at)
+        self._asking, self._has_waited = ask, False
+        replied = await self.runtime.perform(effects.Ask(self._context(), request), listener=self)
+        await self.sending()  # even if it never left, a reply follows its request
+        if replied.traits == (self.state.model_info or self.spec.models[request.model]):
+            replied = facts.Replied(replied.reply)  # they are stored only when they change
         await self._record(replied, keep=ask.reserve)
-        if self.spec.has_hooks:
-            await self.runtime.after_reply(self._context(), replied.reply)
+        await self._show_hooks(replied.reply)
+
+    async def sending(self) -> None:
+        """Recorded only now, so that a run that is killed in a queue is not charged a request."""
+        if self._asking and not self.state.in_flight:
+            self._add(self._asking.fact)
+            await self.run.flush()
 
     async def on_deltas(self, deltas: list[Delta]) -> None:
-        if (publish := self.run.publish) and not self._quiet:
+        if (publish := self.run.publish) and self._asking and not self._asking.request.is_summary:
             for kind, text in deltas:
                 await publish(events.of_delta(kind, text, self.spec.name, self.path))
 
     def interrupted(self, reply: Reply) -> None:
-        self._note(facts.Replied(reply))
+        if self.state.in_flight:
+            self._add(facts.Replied(reply))
 
-    async def _review(self, call: ToolCall) -> None:
-        context = self._context(call)
-        if call.id not in self.state.calls.held:
-            if not await self.runtime.needs_approval(context, call):
-                await self._record(facts.Decided(call.id, approved=True))
+    async def _show_hooks(self, reply: Reply) -> None:
+        if self.spec.has_hooks:
+            await self._perform(effects.AfterReply(self._context(), reply, seconds=self._limit()))
+
+    # A step's calls.
+
+    async def _review(self, call: ToolCall, folder: str) -> None:
+        context, held = self._context(call), self.state.calls.held.get(call.id)
+        if not held:
+            needs = await self._perform(effects.NeedsApproval(context, call, seconds=self._limit()))
+            if isinstance(needs, facts.ToolFinished):
+                await self._record(needs)
                 return
-            await self._record(facts.Held(call.id))
-        await self._record_or_pause(call, await self.runtime.approve(context, call))
+            if not needs:
+                self._waived.add(call.id)
+                return
+        if not held or held.folder != folder:
+            await self._record(facts.Held(call.id, folder))
+        await self._record_or_pause(call, await self._perform(effects.Approve(context, call)))
 
     async def _run_tools(self, command: commands.RunTools) -> None:
         # Sub-agents all join the ledger before any of them spends, so that their shares are even.
-        calls, seconds = command.calls, command.seconds
-        delegated = (call for call in calls if self.spec.tools[call.name].is_agent)
-        subs = {call.id: self._sub_agent(call, seconds) for call in delegated}
+        delegated = (call for call in command.calls if self.spec.tools[call.name].is_agent)
+        subs = {call.id: self._sub_agent(call, command.seconds) for call in delegated}
         if subs:
             self.account.hold(command.reserve)
-        work = [self._run_tool(call, seconds, subs.get(call.id)) for call in calls]
+        work = [self._run_call(call, command, subs.get(call.id)) for call in command.calls]
         if len(work) == 1:
             await work[0]
             return
@@ -141,52 +178,77 @@ class Loop:
         until = self._elapsed() + (seconds or math.inf)
         return Loop(self.run, runtime, self.account, path, lambda: until - self._elapsed())
 
-    async def _run_tool(self, call: ToolCall, seconds: float | None, sub: Loop | None) -> None:
-        context, runtime = self._context(call), self.runtime
-        if self.spec.has_hooks and (refusal := await runtime.before_tool(context, call)):
-            if sub:
-                sub.account.close()
-            await self._record(facts.ToolFinished(call.id, refusal, is_error=True))
-            return
+    async def _run_call(self, call: ToolCall, command: commands.RunTools, sub: Loop | None) -> None:
+        context, began = self._context(call), self.runtime.now()
+        if self.spec.has_hooks:
+            refusal = await self._perform(effects.BeforeTool(context, call, seconds=self._limit()))
+            if refusal:
+                if sub:
+                    sub.account.close()
+                await self._record(facts.ToolFinished(call.id, refusal, is_error=True))
+                return
         await self._record(facts.ToolStarted(call.id))
         if sub:
-            await sub.drive([Message("user", call.arguments["task"])], Overrides())
-            if result := sub.state.as_tool_result(call.id):
-                result = await runtime.after_tool(context, call, result)
+            await self._delegate(call, sub)
         else:
-            result = await runtime.run_tool(context, call, seconds)
+            seconds = command.seconds and command.seconds - (self.runtime.now() - began)
+            run = effects.RunTool(context, call, call.id in command.approved, seconds)
+            result = await self._perform(run)
+            await self._record(result or facts.Held(call.id, folder_of(self._snapshot(), call)))
+        await self.run.flush()  # the step's other calls may take long
+
+    async def _delegate(self, call: ToolCall, sub: Loop) -> None:
+        await sub.drive([Message("user", call.arguments["task"])], Overrides())
+        if result := sub.state.as_tool_result(call.id):
+            after = effects.AfterTool(self._context(call), call, result, seconds=self._limit())
+            result = await self._perform(after)
         await self._record_or_pause(call, result)
 
-    async def _begin(self, messages: Sequence[Message], overrides: Overrides, trace: str) -> None:
+    # The two ends of a drive.
+
+    async def _begin(
+        self, context: RunContext, messages: Sequence[Message], overrides: Overrides, trace: str
+    ) -> None:
         resumed = self._recorded_state()
         budget = resumed.budget.settings if resumed else overrides.get("budget", {})
         need_price = bool(budget.get("cost")) or self.account.limits_cost
-        self.spec = await self.runtime.describe(need_price)
+        self.spec = await self._perform(effects.Describe(context, need_price))
         if not resumed:
             await self._record(self.spec.start(messages, overrides, self.run.labels, trace))
         self.state = state = self.run.record.states[self.path]
         limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
         self.account.open(limit, Amount.of(state.usage))
         await self.runtime.take_turn()
-        if state.reply and self.spec.has_hooks:  # resuming is no way around a guardrail
-            await self.runtime.after_reply(self._context(), state.reply)
+        if state.reply:  # resuming is no way around a guardrail
+            await self._show_hooks(state.reply)
 
     def _stop(self, error: BaseException) -> None:
-        state = self._recorded_state()
-        why = without_keys(str(error) if isinstance(error, AgentError) else repr(error))
-        with suppress(AgentError):  # the journal may be what failed
-            if state and not state.ended:
-                self._note(facts.Ended("failed", "other", encodable(f"The run was stopped: {why}")))
+        if not (state := self._recorded_state()) or state.ended:
+            return
+        why = encodable(
+            without_secrets(str(error) if isinstance(error, AgentError) else repr(error))
+        )
+        if isinstance(error, BudgetExhausted):
+            self._add(facts.Ended("failed", "budget", why))
+        else:
+            self._add(facts.Ended("failed", "other", f"The run was stopped: {why}"))
 
-    def _note(self, fact: facts.Fact, keep: Amount = NOTHING) -> list[events.Event]:
-        if isinstance(fact, facts.Replied):
-            self.account.settle(fact.reply.usage, keep)
-        return self.run.note(facts.Entry(self.path, self.runtime.now(), fact))
+    # Effects out, facts in.
+
+    async def _perform(self, effect: effects.Effect[T]) -> T:
+        await self.run.flush()
+        return await self.runtime.perform(effect)
+
+    async def _sleep(self, seconds: float) -> None:
+        await self.run.flush()
+        await self.runtime.sleep(seconds)
 
     async def _record(self, fact: facts.Fact, keep: Amount = NOTHING) -> None:
-        for event in self._note(fact, keep):
+        if told := self._add(fact, keep):
             assert self.run.publish
-            await self.run.publish(event)
+            await self.run.flush()
+            for event in told:
+                await self.run.publish(event)
 
     async def _record_or_pause(self, call: ToolCall, outcome: facts.Fact | None) -> None:
         if outcome:
@@ -194,23 +256,61 @@ class Loop:
         else:
             self._paused.add(call.id)
 
+    def _add(self, fact: facts.Fact, keep: Amount = NOTHING) -> list[events.Event]:
+        if isinstance(fact, facts.Replied):
+            self.account.settle(fact.reply.usage, keep)
+        entry = facts.Entry(self.path, self.runtime.now(), fact)
+        if not (state := self._recorded_state()):
+            return self.run.add(entry)
+        calls, recoveries = state.calls, len(state.recoveries)
+        told = self.run.add(entry)
+        # What has no request or tool of its own to be reported with.
+        if isinstance(fact, facts.ToolFinished) and fact.call_id not in calls.started:
+            self._report(observe.call_not_run, calls.open[fact.call_id], fact)
+        for recovery in state.recoveries[recoveries:]:
+            self._report(observe.recovered, recovery)
+        if isinstance(fact, facts.Ended) and state.new_recoveries:
+            self._report(observe.last_recoveries, state.new_recoveries)
+        return told
+
+    def _report(self, tell: Callable[..., None], *news: object) -> None:
+        self.runtime.report(partial(tell, self._context(), *news))
+
+    # Where the agent stands.
+
+    def _snapshot(self) -> Snapshot:
+        return Snapshot(
+            self.state,
+            self.spec,
+            self.account.room(),
+            self._seconds_left(),
+            self._paused,
+            self._has_waited,
+            self._waived,
+            self.runtime.folder() if self.state.calls.open else "",
+        )
+
     def _recorded_state(self) -> State | None:
         return self.run.record.states.get(self.path)
 
     def _seconds_left(self) -> float:
         return min((self.state.budget.seconds or math.inf) - self._elapsed(), self._time_allowed())
 
+    def _limit(self) -> float | None:
+        return seconds if (seconds := self._seconds_left()) < math.inf else None
+
     def _elapsed(self) -> float:
         """By the state's clock, which stands still while a person is asked."""
         return self.state.elapsed + self.runtime.now() - self.state.clock
 
     def _context(self, call: ToolCall | None = None) -> RunContext:
+        state = self.run.record.states[self.path]
         return RunContext(
             deps=self.run.deps,
             run_id=self.run.record.run_id,
-            agent=self.spec.name,
-            step=len(self.state.steps),
-            usage=self.state.usage,
+            agent=state.started.agent,
+            step=len(state.steps),
+            usage=state.usage,
             call_id=path_to(self.path, call.id) if call else None,
             **self.run.labels,
         )

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import inspect
 import json
-import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
+from dataclasses import dataclass
+from typing import Any, TypedDict
 
+from ..context import RunContext, RunState
 from ..core.budget.limits import Budget
-from ..core.spec import KEYWORD_CHOICES
+from ..core.spec import KEYWORD_CHOICES, Overrides
 from ..errors import ConfigError
 from ..history import Prompt, conversation
 from ..messages import Message
 from ..request import EFFORTS
+from ..thinking import ThinkingPolicy
+from ..tools.signature import classes_of
 from ..tools.tool import BaseTool, Tool
-
-if TYPE_CHECKING:
-    from ..agent import Agent
+from ..util.text import encodable
+from .config import AgentConfig, Choice, Effort, level_of
 
 ToolChoice = str | Mapping[str, Any] | BaseTool | Callable[..., Any]
 
@@ -29,7 +31,7 @@ class RunOptions(TypedDict, total=False):
     deps: Any
     run_id: str | None
     tool_choice: ToolChoice | None
-    reasoning_effort: str | None
+    reasoning_effort: Effort
     budget: Budget | None
     """Overrides the agent's, field by field."""
     conversation_id: str | None
@@ -38,53 +40,86 @@ class RunOptions(TypedDict, total=False):
 
 
 class ResumeOptions(TypedDict, total=False):
-    approve: Iterable[str]
+    approve: Iterable[str] | Mapping[str, bool]
+    """Call ids, or a map from ids to True or False."""
     deny: Iterable[str] | Mapping[str, str]
     """Call ids, or a map from ids to reasons."""
     deps: Any
     budget: Budget | None
 
 
-class Opening(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RunSettings:
+    """What one run starts with, in this process or on Temporal."""
+
     run_id: str
     messages: list[Message]
     budget: Budget
-    tool_choice: ToolChoice
-    effort: str | None
+    tool_choice: Choice
+    effort: Effort
+    deps: Any
     labels: dict[str, Any]
 
+    def overrides(self) -> Overrides:
+        """The part that is data, and goes in the run's first fact."""
+        live = {"deps": self.deps, "pool": self.budget.pool}
+        overrides = Overrides(
+            budget=self.budget.settings,
+            effort=level_of(self.effort),
+            needs=tuple(name for name, value in live.items() if value is not None),
+        )
+        if isinstance(self.tool_choice, str):
+            overrides["tool_choice"] = self.tool_choice
+        return overrides
 
-def opening(agent: Agent[Any], prompt: Prompt, options: RunOptions) -> Opening:
+
+def run_settings(config: AgentConfig, prompt: Prompt, options: RunOptions) -> RunSettings:
     _refuse_unknown(options, RunOptions)
     run_id, choice = options.get("run_id"), options.get("tool_choice")
     if run_id is not None and not (isinstance(run_id, str) and run_id and run_id.isprintable()):
         raise ConfigError(f"run_id must be a line of text, not {run_id!r}.")
-    given: Mapping[str, Any] = options
-    labels: dict[str, Any] = {
-        key: str(given[key]) for key in ("conversation_id", "user_id") if given.get(key) is not None
-    }
+    return RunSettings(
+        run_id or secrets.token_hex(8),
+        conversation(options.get("history"), prompt, config.instructions),
+        config.budget.overridden_by(options.get("budget")),
+        config.tool_choice if choice is None else settled_choice(config, choice),
+        checked_effort(options.get("reasoning_effort")) or config.effort,
+        options.get("deps"),
+        _labels(options),
+    )
+
+
+def _labels(options: Mapping[str, Any]) -> dict[str, Any]:
+    names = ("conversation_id", "user_id")
+    labels: dict[str, Any] = {n: str(options[n]) for n in names if options.get(n) is not None}
     if metadata := options.get("metadata"):
         if not isinstance(metadata, Mapping):
             raise ConfigError("metadata must be a dict.")
         labels["metadata"] = json.loads(json.dumps(dict(metadata), default=str))
-    return Opening(
-        run_id or secrets.token_hex(8),
-        conversation(options.get("history"), prompt, agent.instructions),
-        agent.budget.overridden_by(options.get("budget")),
-        agent.tool_choice if choice is None else settled_choice(agent, choice),
-        checked_effort(options.get("reasoning_effort")) or agent.reasoning_effort,
-        labels,
-    )
+    return labels
 
 
 def decisions(options: ResumeOptions) -> tuple[list[str], dict[str, str]]:
     """The ids that are approved, and those that are denied with their reasons."""
     _refuse_unknown(options, ResumeOptions)
-    approve, deny = options.get("approve") or (), options.get("deny") or ()
-    approved, denied = ([ids] if isinstance(ids, str) else list(ids) for ids in (approve, deny))
-    if not all(isinstance(call_id, str) for call_id in approved + denied):
+    verdicts, reasons = _by_id(options.get("approve"), True), _by_id(options.get("deny"), "")
+    for call_id, verdict in verdicts.items():
+        if not isinstance(verdict, bool):
+            raise ConfigError(f"approve maps {call_id!r} to True or False, not to {verdict!r:.60}.")
+    for call_id, reason in reasons.items():
+        if isinstance(reason, bool):
+            raise ConfigError(f"deny maps {call_id!r} to a reason. For True or False, use approve.")
+    denied = {call_id: "" for call_id, verdict in verdicts.items() if not verdict}
+    denied |= {call_id: encodable(str(reason or "")) for call_id, reason in reasons.items()}
+    return [call_id for call_id, verdict in verdicts.items() if verdict], denied
+
+
+def _by_id(given: Any, default: object) -> Mapping[str, object]:
+    ids = [given] if isinstance(given, str) else given or ()
+    ids = list(ids) if isinstance(ids, Iterable) else [ids]
+    if not all(isinstance(call_id, str) for call_id in ids):
         raise ConfigError("approve and deny take call ids, as in approve=[call.id].")
-    return approved, {key: str(deny[key]) if isinstance(deny, Mapping) else "" for key in denied}
+    return given if isinstance(given, Mapping) else dict.fromkeys(ids, default)
 
 
 def _refuse_unknown(options: Mapping[str, object], known: Any) -> None:
@@ -93,32 +128,38 @@ def _refuse_unknown(options: Mapping[str, object], known: Any) -> None:
         raise ConfigError(f"There is no option {min(unknown)!r}. The options are: {names}.")
 
 
-def checked_effort(effort: str | None) -> str | None:
-    if effort not in (None, *EFFORTS):
-        raise ConfigError(f"reasoning_effort must be one of {', '.join(EFFORTS)}, not {effort!r}.")
+def checked_effort(effort: Effort) -> Effort:
+    if (level := level_of(effort)) not in (None, *EFFORTS):
+        raise ConfigError(
+            f"reasoning_effort must be one of {', '.join(EFFORTS)}, or a "
+            f"{ThinkingPolicy.__name__}, not {level!r}."
+        )
     return effort
 
 
-def is_chooser(choice: object) -> bool:
-    return callable(choice) and not isinstance(choice, BaseTool)
-
-
-def settled_choice(agent: Agent[Any], choice: ToolChoice) -> ToolChoice:
-    """A keyword, a tool's name, or a function to ask at each step."""
-    for name, each in agent.tools.items():
+def settled_choice(config: AgentConfig, choice: ToolChoice) -> Choice:
+    for name, each in config.tools.items():
         if isinstance(each, Tool) and each.function == choice:
             return name
-    if callable(choice) and is_chooser(choice):
-        # A tool that was left out of `tools` must not be run as if it were a chooser.
-        required = [
-            p for p in inspect.signature(choice).parameters.values() if p.default is p.empty
-        ]
-        if len(required) == 1 and re.search(
-            "Run(State|Context)|_empty|Any", str(required[0].annotation)
-        ):
-            return choice
-    output = [agent.output.schema.name] if agent.output.schema else []
-    return checked_choice(choice, None if agent.tool_sources else [*agent.tools, *output])
+    if callable(choice) and _is_chooser(choice):
+        return choice
+    output = [config.output.schema.name] if config.output.schema else []
+    return checked_choice(choice, None if config.tool_sources else [*config.tools, *output])
+
+
+def _is_chooser(function: Callable[..., Any]) -> bool:
+    """A tool that was left out of `tools` must not be run as if it were a chooser."""
+    if isinstance(function, BaseTool):
+        return False
+    parameters = inspect.signature(function).parameters.values()
+    required = [each for each in parameters if each.default is each.empty]
+    if len(required) != 1:
+        return False
+    try:
+        classes = classes_of(required[0], function)
+    except ConfigError:  # a name that only type checkers see, where a tool's would have to resolve
+        return True
+    return bool({RunState, RunContext, Any, object} & classes)
 
 
 def checked_choice(choice: object, names: Collection[str] | None) -> str:

@@ -1,67 +1,51 @@
-"""What the driver needs of the world. One runtime does it in this process, one on Temporal."""
+"""What the loop needs of the world. One runtime does it in this process, one on Temporal."""
 
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
-from ..context import RunContext, RunState
+from ..context import RunContext
 from ..core import facts
 from ..core.record import Record
-from ..core.spec import AgentSpec
 from ..core.state import State
 from ..core.to_events import add_with_events
 from ..events import Event
+from ..journal.base import Log
 from ..messages import ToolCall
-from ..request import Listener, Reply, Request
+from ..request import Listener
+from .effects import Effect
+
+T = TypeVar("T")
 
 
 class Runtime(Protocol):
-    """Acts for one agent in one run. Arguments and results are plain data, but for `deps`."""
+    """Acts for one agent in one run."""
+
+    async def perform(self, effect: Effect[T], listener: Listener | None = None) -> T:
+        """`listener` follows an `Ask`."""
+
+    def for_sub_agent(self, call: ToolCall) -> Runtime: ...
 
     def now(self) -> float: ...
 
-    def for_sub_agent(self, call: ToolCall) -> Runtime: ...
+    def folder(self) -> str:
+        """The working directory that tools run in, or "" if there is no one such."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def take_turn(self) -> None:
+        """Let other work go first, before this agent makes its first move."""
 
     def observed(
         self, context: RunContext, state: Callable[[], State | None]
     ) -> AbstractAsyncContextManager[str]:
         """The agent's span, as a W3C traceparent."""
 
-    async def take_turn(self) -> None:
-        """Let other work go first, before this agent makes its first move."""
-
-    async def describe(self, need_price: bool) -> AgentSpec: ...
-
-    async def back_off(self, failures: int, retry_after: float | None, at_most: float) -> None: ...
-
-    async def ask(
-        self, context: RunContext, request: Request, listener: Listener
-    ) -> facts.Replied: ...
-
-    async def choose(self, context: RunState) -> str: ...
-
-    async def needs_approval(self, context: RunContext, call: ToolCall) -> bool: ...
-
-    async def approve(self, context: RunContext, call: ToolCall) -> facts.Decided | None: ...
-
-    async def run_tool(
-        self, context: RunContext, call: ToolCall, seconds: float | None
-    ) -> facts.ToolFinished: ...
-
-    async def check(self, context: RunContext, answer: str | dict[str, Any]) -> facts.Checked: ...
-
-    async def before_request(self, context: RunContext, request: Request) -> None: ...
-
-    async def after_reply(self, context: RunContext, reply: Reply) -> None: ...
-
-    async def before_tool(self, context: RunContext, call: ToolCall) -> str | None: ...
-
-    async def after_tool(
-        self, context: RunContext, call: ToolCall, result: facts.ToolFinished
-    ) -> facts.ToolFinished: ...
+    def report(self, tell: Callable[[], None]) -> None:
+        """Call `tell` once, under the agent's span."""
 
 
 @dataclass
@@ -69,18 +53,22 @@ class Run:
     """What all the agents in a run share."""
 
     record: Record
+    log: Log | None = None
     deps: Any = None
     labels: dict[str, Any] = field(default_factory=dict)
-    store: Callable[[int, facts.Entry], None] | None = None
     publish: Callable[[Event], Awaitable[None]] | None = None
     should_suspend: Callable[[], bool] = bool
     """When true, each agent stops between two commands, to be driven on later."""
 
-    def note(self, entry: facts.Entry) -> list[Event]:
-        """Store a fact and fold it in. There is no await, so cancellation cannot split the two."""
-        if self.store:
-            self.store(len(self.record.entries), entry)
+    def add(self, entry: facts.Entry) -> list[Event]:
+        """Queue a fact for the journal and fold it in. No await can come between the two."""
+        if self.log:
+            self.log.append(entry)
         if self.publish:
             return add_with_events(self.record, entry)
         self.record.add(entry)
         return []
+
+    async def flush(self) -> None:
+        if self.log:
+            await self.log.flush()

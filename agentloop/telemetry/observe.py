@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import ExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ..context import RunContext
@@ -17,9 +17,6 @@ from ..request import Delta, Listener, Reply, Request
 from . import content, logs, metrics, privacy
 from .privacy import LONGEST_TRACE, cleaned
 from .spans import Operation, current_traceparent, tracer
-
-if TYPE_CHECKING:
-    from ..models.endpoint import Endpoint
 
 _PARSER_FIX = "They were read from the text. Check the server's tool-call parser: agentloop doctor."
 
@@ -82,26 +79,63 @@ def _agent_ended(operation: Operation, context: RunContext, state: State) -> Non
         )
 
 
+def recovered(context: RunContext, recovery: Recovery) -> None:
+    _log("warning", "recovery", context, **_recovery(recovery))
+    why = {"gen_ai.agent.name": context.agent, "cause": recovery.cause, "remedy": recovery.remedy}
+    metrics.record("agentloop.recoveries", 1, why)
+    metrics.record("agentloop.tokens.wasted", recovery.wasted_tokens, why)
+
+
+def last_recoveries(context: RunContext, recoveries: Sequence[Recovery]) -> None:
+    """Those that no request followed, so that no chat span holds them."""
+    if active := tracer():
+        identity = {key: value for key, value in _identity(context).items() if value is not None}
+        span = active.start_span("recovery", attributes=identity)
+        _add_recoveries(span, recoveries)
+        span.end()
+
+
+def call_not_run(context: RunContext, call: ToolCall, result: ToolFinished) -> None:
+    """One that was denied, refused, unknown or not valid."""
+    with ToolUse(context, call, "") as span:
+        span.set({"agentloop.tool.ran": False})
+        span.ended(result)
+
+
+class Server(NamedTuple):
+    provider: str
+    model: str
+    url: str
+
+
 class Chat(Operation):
     """One attempt. It stands between the attempt and its listener, to see one that is cancelled."""
 
     def __init__(
-        self, context: RunContext, endpoint: Endpoint, streams: bool, request: Request, to: Listener
+        self,
+        context: RunContext,
+        server: Server,
+        streams: bool,
+        request: Request,
+        listener: Listener | None,
     ) -> None:
-        labels = {
-            "gen_ai.provider.name": endpoint.provider.name,
-            "gen_ai.request.model": endpoint.name,
-        }
-        super().__init__("chat", endpoint.name, labels)
-        self._context, self._request, self._listener = context, request, to
-        self._url, self._streams = endpoint.base_url, streams
+        labels = {"gen_ai.provider.name": server.provider, "gen_ai.request.model": server.model}
+        super().__init__("chat", server.model, labels)
+        self._context, self._request, self._listener = context, request, listener
+        self._url, self._streams = server.url, streams
+
+    async def sending(self) -> None:
+        if self._listener:
+            await self._listener.sending()
 
     async def on_deltas(self, deltas: list[Delta]) -> None:
-        await self._listener.on_deltas(deltas)
+        if self._listener:
+            await self._listener.on_deltas(deltas)
 
     def interrupted(self, reply: Reply) -> None:
         self.ended(reply)
-        self._listener.interrupted(reply)
+        if self._listener:
+            self._listener.interrupted(reply)
 
     def ended(self, reply: Reply) -> None:
         finish = "length" if reply.truncated else reply.finish_reason or "stop"
@@ -112,8 +146,6 @@ class Chat(Operation):
             self._describe(reply, finish)
         if metrics.provider():
             self._measure(reply)
-        for recovery in self._request.recoveries:
-            _log("warning", "recovery", self._context, **_recovery(recovery))
         if reply.reasoning and logs.is_on("debug") and privacy.level() != "none":
             _log("debug", "reasoning", self._context, text=cleaned(reply.reasoning, LONGEST_TRACE))
         if logs.is_on("info"):
@@ -141,9 +173,7 @@ class Chat(Operation):
                 "llm.token_count.completion_details.reasoning": reply.usage.reasoning_tokens,
             }
         )
-        for recovery in request.recoveries:
-            details = {f"agentloop.recovery.{k}": v for k, v in _recovery(recovery).items()}
-            self.span.add_event("agentloop.recovery", details, self.started)
+        _add_recoveries(self.span, request.recoveries, self.started)
         if level != "none":
             output = content.output_messages(reply, finish, only_reasoning=level == "reasoning")
             self.set({"gen_ai.output.messages": output})
@@ -195,15 +225,12 @@ class Chat(Operation):
             metrics.record(
                 "gen_ai.client.operation.time_to_first_chunk", reply.first_output, labels
             )
-        for recovery in self._request.recoveries:
-            why = labels | {"cause": recovery.cause, "remedy": recovery.remedy}
-            metrics.record("agentloop.recoveries", 1, why)
-            metrics.record("agentloop.tokens.wasted", recovery.wasted_tokens, why)
 
 
 class ToolUse(Operation):
     def __init__(self, context: RunContext, call: ToolCall, description: str) -> None:
-        super().__init__("execute_tool", call.name, {"gen_ai.tool.name": call.name})
+        name = call.name[:64]  # a model may make one up
+        super().__init__("execute_tool", name, {"gen_ai.tool.name": name})
         self._context, self._call, self._description = context, call, description
 
     def ended(self, result: ToolFinished) -> None:
@@ -248,6 +275,12 @@ def _usage(usage: Usage) -> dict[str, Any]:
         "gen_ai.usage.cost": usage.cost,
         "gen_ai.usage.estimated": usage.estimated,
     }
+
+
+def _add_recoveries(span: Any, recoveries: Sequence[Recovery], at: int | None = None) -> None:
+    for recovery in recoveries:
+        details = {f"agentloop.recovery.{k}": v for k, v in _recovery(recovery).items()}
+        span.add_event("agentloop.recovery", details, at)
 
 
 def _recovery(recovery: Recovery) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..util.secrets import without_keys
 from ..util.text import clip, encodable
 
 Capture = Literal["all", "reasoning", "none"]
@@ -22,7 +23,6 @@ class _Policy:
 
 
 policy = _Policy()
-_keys: set[str] = set()
 
 
 def level() -> Capture:
@@ -30,17 +30,6 @@ def level() -> Capture:
     if variable in ("NO_CONTENT", "FALSE"):
         return "none"
     return policy.capture or ("all" if variable in ("SPAN_ONLY", "SPAN_AND_EVENT") else "none")
-
-
-def keep_secret(key: str | None) -> None:
-    if key and len(key) >= 8:  # shorter ones are placeholders, and ordinary words
-        _keys.add(key)
-
-
-def without_keys(text: str) -> str:
-    for key in tuple(_keys):
-        text = text.replace(key, "[key]")
-    return text
 
 
 def cleaned(value: Any, limit: int = LONGEST_TEXT) -> Any:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
 
+from ..util.secrets import without_secrets
 from . import metrics, privacy
 
 if TYPE_CHECKING:
@@ -102,7 +103,7 @@ class Operation:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, _: object) -> None:
         if kind:
-            self.fail(kind.__name__, str(error))
+            self.fail(kind.__name__, without_secrets(str(error)))
         if self._opened:
             from opentelemetry import context
 

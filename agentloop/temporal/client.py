@@ -22,14 +22,15 @@ from ..agent import Agent
 from ..core.budget.limits import Budget
 from ..core.record import Record
 from ..core.resume import resumption
-from ..core.spec import Overrides
 from ..core.to_events import replay
 from ..errors import AgentError, ConfigError
 from ..events import Event
 from ..history import Prompt
+from ..journal.base import id_is_taken
 from ..result import OutputT, Result, result_of, returned_or_raised
-from ..run.options import ResumeOptions, RunOptions, decisions, opening
+from ..run.options import ResumeOptions, RunOptions, decisions, run_settings
 from ..telemetry.spans import current_traceparent
+from ..thinking import ThinkingPolicy
 from .payloads import LARGEST_PAYLOAD, WORKFLOW, Page, Resumption, Start, pack, unpack
 
 _NO_WORKER_YET = (
@@ -43,7 +44,7 @@ _GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_
 
 
 def refuse_pools(agent: Agent[Any], budget: Budget | None = None) -> None:
-    if (budget and budget.pool) or any(member.budget.pool for member in agent.family()):
+    if (budget and budget.pool) or any(member.budget.pool for member in agent.config().family()):
         raise ConfigError("A Pool lives in one process. On Temporal, give each run its own limits.")
 
 
@@ -74,15 +75,22 @@ class TemporalAgent(Generic[OutputT]):
 
     async def start(self, prompt: Prompt, **options: Unpack[RunOptions]) -> str:
         """Start a run, and return its id at once."""
-        run_id, messages, budget, choice, effort, labels = opening(self._agent, prompt, options)
-        self._refuse_what_cannot_travel(options.get("deps"), budget)
-        settings = Overrides(budget=budget.settings, effort=effort)
-        if isinstance(choice, str):
-            settings["tool_choice"] = choice
-        elif choice is not self._agent.tool_choice:
+        config = self._agent.config()
+        settings = run_settings(config, prompt, options)
+        self._refuse_what_cannot_travel(settings.deps, settings.budget)
+        if not isinstance(settings.tool_choice, str) and settings.tool_choice != config.tool_choice:
             raise ConfigError("On Temporal, a tool_choice function must be the Agent's own.")
+        has_policy = any(isinstance(e, ThinkingPolicy) for e in (settings.effort, config.effort))
+        if has_policy and settings.effort is not config.effort:
+            raise ConfigError("On Temporal, a ThinkingPolicy is the Agent's own, for all its runs.")
+        run_id = settings.run_id
         start = Start(
-            self._agent.name, *self._timing, current_traceparent(), messages, settings, labels
+            config.name,
+            *self._timing,
+            current_traceparent(),
+            settings.messages,
+            settings.overrides(),
+            settings.labels,
         )
         if len(payload := pack(start)) > LARGEST_PAYLOAD:
             raise ConfigError("The prompt and history are over Temporal's 2 MB payload limit.")
@@ -176,9 +184,7 @@ def _plain_errors(run_id: str) -> Iterator[None]:
     try:
         yield
     except WorkflowAlreadyStartedError as error:
-        raise ConfigError(
-            f"The run id {run_id!r} is taken. Resume it, or choose another."
-        ) from error
+        raise id_is_taken(run_id) from error
     except WorkflowUpdateFailedError as error:
         raise ConfigError(getattr(error.cause, "message", str(error))) from error
     except TemporalError as error:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import zlib
 from dataclasses import dataclass, field
 from functools import cache
-from types import GenericAlias
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar, get_args
 
 from pydantic import TypeAdapter
 
@@ -14,12 +13,13 @@ from ..core.facts import Entry
 from ..core.spec import Overrides
 from ..journal.codec import dump_fact, load_fact
 from ..messages import Message, ToolCall
-from ..run.runtime import Runtime
+from ..run.effects import Effect
 
 T = TypeVar("T")
 WORKFLOW = "agentloop"
 LARGEST_PAYLOAD = 1_900_000  # Temporal refuses one over 2 MB
 USER_ERROR = "agentloop.error"
+OUT_OF_TIME = "agentloop.out_of_time"
 _PAGE_CHARACTERS = 1_000_000
 
 
@@ -78,19 +78,9 @@ class Page:
         return [Entry(path, at, load_fact(kind, data)) for path, at, kind, data in self.rows]
 
 
-def _types_of(method: str) -> tuple[Any, Any]:
-    hints = get_type_hints(getattr(Runtime, method))
-    hints.pop("listener", None)
-    result = hints.pop("return")
-    return GenericAlias(tuple, tuple(hints.values())), result
-
-
-_ACTIVITIES = (
-    "describe", "ask", "choose", "needs_approval", "approve", "run_tool", "check",
-    "before_request", "after_reply", "before_tool", "after_tool",
-)  # fmt: skip
-METHODS = {method: _types_of(method) for method in _ACTIVITIES}
-"""The runtime's methods that are activities, with the types of their arguments and results."""
+def result_type(effect: type[Effect[Any]]) -> Any:
+    """The `T` in its `Effect[T]`."""
+    return get_args(vars(effect)["__orig_bases__"][0])[0]
 
 
 @cache

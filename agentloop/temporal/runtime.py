@@ -1,30 +1,35 @@
-"""The driver's runtime inside a workflow: each effect is an activity."""
+"""The loop's runtime inside a workflow: each effect is an activity."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
-from ..context import RunContext, RunState
+from ..context import RunContext
 from ..core import facts
-from ..core.decide import UNKNOWN_OUTCOME, lost_reply
+from ..core.decide import lost_reply
+from ..core.prompts import UNKNOWN_OUTCOME
 from ..core.spec import AgentSpec
 from ..core.state import State
-from ..errors import AgentError
+from ..errors import AgentError, BudgetExhausted
 from ..messages import ToolCall
-from ..request import Fault, Listener, Reply, Request
-from ..run.backoff import back_off_seconds
-from .payloads import LARGEST_PAYLOAD, METHODS, USER_ERROR, Target, pack, unpack
+from ..request import Fault, Listener, Reply
+from ..run import effects
+from ..telemetry import observe
+from ..telemetry.spans import under
+from .payloads import LARGEST_PAYLOAD, OUT_OF_TIME, USER_ERROR, Target, pack, result_type, unpack
 
+T = TypeVar("T")
 _ATTEMPTS_IF_SAFE = 10
+_SHORTEST_TIMER = 0.01  # replay checks that there is a timer, and none is made for no time
 
 
 class WorkerLost(AgentError):
@@ -51,11 +56,13 @@ async def activity(
             summary=summary,
         )
     except ActivityError as error:
-        if isinstance(error.cause, CancelledError):
+        cause = error.cause
+        if isinstance(cause, CancelledError):
             raise asyncio.CancelledError from error
-        if isinstance(error.cause, ApplicationError) and error.cause.type == USER_ERROR:
-            raise AgentError(error.cause.message) from error
-        raise WorkerLost(f"A worker was lost during {name} ({error.cause}).") from error
+        if isinstance(cause, ApplicationError) and cause.type in (USER_ERROR, OUT_OF_TIME):
+            kind = BudgetExhausted if cause.type == OUT_OF_TIME else AgentError
+            raise kind(cause.message) from error
+        raise WorkerLost(f"A worker was lost during {name} ({cause}).") from error
     return result
 
 
@@ -67,6 +74,16 @@ class WorkflowRuntime:
 
     def now(self) -> float:
         return workflow.time()
+
+    def folder(self) -> str:
+        """Any worker may run a tool."""
+        return ""
+
+    async def sleep(self, seconds: float) -> None:
+        await workflow.sleep(max(seconds, _SHORTEST_TIMER))
+
+    async def take_turn(self) -> None:
+        """The task queue does that."""
 
     def for_sub_agent(self, call: ToolCall) -> WorkflowRuntime:
         route = [*self._target.route, ToolCall(call.id, call.name)]
@@ -86,81 +103,52 @@ class WorkflowRuntime:
         self._target = replace(self._target, traceparent=traceparent)
         yield traceparent
 
-    async def take_turn(self) -> None:
-        """The task queue does that."""
+    def report(self, tell: Callable[[], None]) -> None:
+        if observe.is_on() and not workflow.unsafe.is_replaying():
+            with under(self._target.traceparent):
+                tell()
 
-    async def describe(self, need_price: bool) -> AgentSpec:
+    async def perform(self, effect: effects.Effect[T], listener: Listener | None = None) -> T:
+        if isinstance(effect, effects.Describe):
+            return cast(T, await self._describe(effect))
+        if listener:
+            await listener.sending()
+        try:
+            return await self._forward(effect)
+        except (TooLarge, WorkerLost) as error:
+            return cast(T, self._in_place_of(effect, error))
+
+    async def _describe(self, effect: effects.Describe) -> AgentSpec:
         if self._target.route:
             await asyncio.sleep(0)  # a step's other calls go first, and replay checks the order
-        self._target = replace(self._target, need_price=need_price)
-        spec: AgentSpec = await self._call("describe", need_price)
-        self._spec = spec
-        return spec
+        self._target = replace(self._target, need_price=effect.need_price)
+        self._spec = await self._forward(effect)
+        return self._spec
 
-    async def back_off(self, failures: int, retry_after: float | None, at_most: float) -> None:
-        # Replay checks that there is a timer but not how long, so jitter is safe.
-        await workflow.sleep(max(min(back_off_seconds(failures, retry_after), at_most), 0.01))
-
-    async def ask(self, context: RunContext, request: Request, listener: Listener) -> facts.Replied:
-        try:
-            # One attempt only: the loop must charge and record each of them.
-            replied: facts.Replied = await self._call("ask", context, request, attempts=1)
-        except TooLarge as error:
-            return facts.Replied(Reply(fault=Fault("overflow", str(error))))
-        except WorkerLost as error:
-            price = self._spec.models[request.model].price
-            return facts.Replied(lost_reply(request.prompt_tokens, price, str(error)))
-        return replied
-
-    async def run_tool(
-        self, context: RunContext, call: ToolCall, seconds: float | None
-    ) -> facts.ToolFinished:
-        attempts = _ATTEMPTS_IF_SAFE if self._spec.tools[call.name].idempotent else 1
-        try:
-            result: facts.ToolFinished = await self._call(
-                "run_tool", context, call, seconds, attempts=attempts, summary=call.name
-            )
-        except WorkerLost:
-            why = "the worker that ran it was lost"
-            return facts.ToolFinished(call.id, UNKNOWN_OUTCOME.format(why=why), is_error=True)
-        return result
-
-    async def choose(self, context: RunState) -> Any:
-        return await self._call("choose", context)
-
-    async def needs_approval(self, context: RunContext, call: ToolCall) -> Any:
-        return await self._call("needs_approval", context, call)
-
-    async def approve(self, context: RunContext, call: ToolCall) -> Any:
-        return await self._call("approve", context, call)
-
-    async def check(self, context: RunContext, answer: str | dict[str, Any]) -> Any:
-        return await self._call("check", context, answer)
-
-    async def before_request(self, context: RunContext, request: Request) -> None:
-        with suppress(TooLarge):  # it cannot be sent either, and comes back compacted
-            await self._call("before_request", context, request)
-
-    async def after_reply(self, context: RunContext, reply: Reply) -> None:
-        await self._call("after_reply", context, reply)
-
-    async def before_tool(self, context: RunContext, call: ToolCall) -> Any:
-        return await self._call("before_tool", context, call)
-
-    async def after_tool(
-        self, context: RunContext, call: ToolCall, result: facts.ToolFinished
-    ) -> Any:
-        return await self._call("after_tool", context, call, result)
-
-    async def _call(
-        self,
-        method: str,
-        *values: Any,
-        attempts: int = _ATTEMPTS_IF_SAFE,
-        summary: str | None = None,
-    ) -> Any:
-        takes, gives = METHODS[method]
-        if len(payload := pack(values, takes)) > LARGEST_PAYLOAD:
-            raise TooLarge(f"The input of {method} is over Temporal's 2 MB payload limit.")
+    async def _forward(self, effect: effects.Effect[T]) -> T:
+        if len(payload := pack(effect)) > LARGEST_PAYLOAD:
+            raise TooLarge(f"The input of {effect.name} is over Temporal's 2 MB payload limit.")
+        attempts, summary = _ATTEMPTS_IF_SAFE, None
+        if isinstance(effect, effects.Ask):
+            attempts = 1  # the loop must charge and record each one
+        elif isinstance(effect, effects.RunTool):
+            summary = effect.call.name
+            attempts = attempts if self._spec.tools[summary].idempotent else 1
         arguments = [pack(self._target), payload]
-        return unpack(await activity(method, arguments, self._heartbeat, attempts, summary), gives)
+        result = await activity(effect.name, arguments, self._heartbeat, attempts, summary)
+        return cast(T, unpack(result, result_type(type(effect))))
+
+    def _in_place_of(self, effect: effects.Effect[Any], error: AgentError) -> object:
+        """The result that stands for an activity that could not be sent, or never came back."""
+        match effect, error:
+            case effects.BeforeRequest(), TooLarge():
+                return None  # the request cannot be sent either, and comes back compacted
+            case effects.Ask(), TooLarge():
+                return facts.Replied(Reply(fault=Fault("overflow", str(error))))
+            case effects.Ask(request=request), WorkerLost():
+                price = self._spec.models[request.model].price
+                return facts.Replied(lost_reply(request.prompt_tokens, price, str(error)))
+            case effects.RunTool(call=call), WorkerLost():
+                unknown = UNKNOWN_OUTCOME.format(why="the worker that ran it was lost")
+                return facts.ToolFinished(call.id, unknown, is_error=True)
+        raise error

@@ -1,4 +1,4 @@
-"""The worker: each activity is one method of the ordinary local runtime."""
+"""The worker: each activity is one effect, which the ordinary local runtime performs."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ from temporalio.worker import Worker
 from ..agent import Agent
 from ..context import RunContext
 from ..core.facts import ToolFinished
-from ..errors import AgentError, ConfigError
-from ..request import Delta, Reply
+from ..errors import AgentError, BudgetExhausted, ConfigError
+from ..run import effects
 from ..run.local import LocalRuntime
-from ..telemetry.privacy import without_keys
 from ..telemetry.spans import under
+from ..util.secrets import without_secrets
 from .client import refuse_pools
-from .payloads import LARGEST_PAYLOAD, METHODS, USER_ERROR, Target, pack, unpack
+from .payloads import LARGEST_PAYLOAD, OUT_OF_TIME, USER_ERROR, Target, pack, result_type, unpack
 from .workflow import AgentWorkflow
 
 
@@ -35,7 +35,9 @@ def create_worker(
 ) -> Worker:
     """A Temporal worker for these agents. `deps` stays on it, and `options` go to `Worker`."""
     activities = _Activities(client, agents, deps)
-    functions: dict[str, Any] = {method: partial(activities.perform, method) for method in METHODS}
+    functions: dict[str, Any] = {
+        kind.name: partial(activities.perform, kind) for kind in effects.ALL
+    }
     functions["open_span"] = activities.open_span
     registered = [_as_activity(name, function) for name, function in functions.items()]
     registered.append(activity.defn(name="agentloop.read_page")(activities.page_reader()))
@@ -53,18 +55,17 @@ class _Activities:
         for agent in agents:
             refuse_pools(agent)
 
-    async def perform(self, method: str, target: Target, payload: bytes) -> bytes:
-        takes, gives = METHODS[method]
-        runtime, arguments = self._runtime(target), list(unpack(payload, takes))
-        await runtime.describe(target.need_price)  # this worker may not have met the agent yet
-        if isinstance(arguments[0], RunContext):
-            arguments[0].deps = self._deps
-        result = await getattr(runtime, method)(
-            *arguments, *([_Unheard()] if method == "ask" else [])
-        )
+    async def perform(
+        self, kind: type[effects.Effect[Any]], target: Target, payload: bytes
+    ) -> bytes:
+        runtime, effect, gives = self._runtime(target), unpack(payload, kind), result_type(kind)
+        effect.context.deps = self._deps
+        # This worker may not have met the agent yet.
+        await runtime.perform(effects.Describe(effect.context, target.need_price))
+        result = await runtime.perform(effect)
         if len(packed := pack(result, gives)) <= LARGEST_PAYLOAD:
             return packed
-        problem = f"The result of {method} is over Temporal's 2 MB payload limit."
+        problem = f"The result of {kind.name} is over Temporal's 2 MB payload limit."
         if isinstance(result, ToolFinished):
             return pack(ToolFinished(result.call_id, f"The call ran. {problem}", True), gives)
         raise AgentError(problem)
@@ -90,20 +91,10 @@ class _Activities:
             raise ConfigError(
                 f"This worker has no agent {target.agent!r}. Pass it to create_worker."
             )
-        runtime = LocalRuntime(self._agents[target.agent])
+        runtime = LocalRuntime(self._agents[target.agent].config())
         for call in target.route:
             runtime = runtime.for_sub_agent(call)
         return runtime
-
-
-class _Unheard:
-    """Deltas do not cross Temporal. A reply is told once it is whole."""
-
-    async def on_deltas(self, deltas: list[Delta]) -> None:
-        pass
-
-    def interrupted(self, reply: Reply) -> None:
-        pass
 
 
 def _as_activity(name: str, function: Callable[[Target, bytes], Awaitable[bytes]]) -> Any:
@@ -115,9 +106,10 @@ def _as_activity(name: str, function: Callable[[Target, bytes], Awaitable[bytes]
                 packed: bytes = await _with_heartbeats(function(target, payload))
                 return packed
         except Exception as error:
-            message = without_keys(str(error) if isinstance(error, AgentError) else repr(error))
+            message = without_secrets(str(error) if isinstance(error, AgentError) else repr(error))
+            kind = OUT_OF_TIME if isinstance(error, BudgetExhausted) else USER_ERROR
         # Raised out here, so that no cause, which may quote a key, is attached.
-        raise ApplicationError(message, type=USER_ERROR, non_retryable=True)
+        raise ApplicationError(message, type=kind, non_retryable=True)
 
     return run
 

@@ -1,4 +1,4 @@
-"""The workflow: the ordinary driver, with pauses and fresh histories around it."""
+"""The workflow: the ordinary loop, with pauses and fresh histories around it."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class AgentWorkflow:
             try:
                 await Loop(run, runtime, None).drive(start.messages, start.settings)
             except AgentError:
-                if not record.states:  # otherwise the driver has recorded it
+                if not record.states:  # otherwise the loop has recorded it
                     raise
             if not (ended := record.root.ended):
                 return

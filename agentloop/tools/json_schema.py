@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -70,9 +69,12 @@ def validated(adapter: TypeAdapter[Any], arguments: dict[str, Any]) -> Any:
     try:
         return adapter.validate_json(to_json(decoded))
     except ValidationError as error:
-        raise InvalidArguments(_explain(error.errors(include_url=False))) from None
+        raise InvalidArguments(_explain(error.errors(include_url=False), adapter)) from None
 
 
-def _explain(problems: Iterable[Any]) -> str:
-    lines = (f"{'.'.join(map(str, p['loc'])) or 'arguments'}: {p['msg']}" for p in problems)
+def _explain(problems: list[Any], adapter: TypeAdapter[Any]) -> str:
+    lines = [f"{'.'.join(map(str, p['loc'])) or 'arguments'}: {p['msg']}" for p in problems]
+    if any(p["type"] == "extra_forbidden" and len(p["loc"]) == 1 for p in problems):
+        names = ", ".join(inlined(adapter.json_schema()).get("properties", ()))
+        lines.append(f"the parameters are {names}" if names else "call it again with no arguments")
     return clip("; ".join(lines), 2000)

@@ -15,6 +15,7 @@ from ..core.spec import FINAL_RESULT
 from ..errors import ConfigError
 from ..request import ToolSchema
 from ..util.aio import call_off_loop
+from ..util.secrets import without_secrets
 from ..util.text import encodable
 from .json_schema import InvalidArguments, inlined, validated
 from .signature import wants_context
@@ -91,7 +92,7 @@ class Output:
         except ValueError as reason:
             again = f"Call {FINAL_RESULT} with a better one." if self.schema else "Answer again."
             said = f"That answer was not accepted: {str(reason).rstrip('.')}. {again}"
-            raise Objection(encodable(said)) from None
+            raise Objection(encodable(without_secrets(said))) from None
         return value
 
     def restore(self, answer: str | dict[str, Any]) -> Any:

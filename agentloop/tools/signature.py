@@ -19,9 +19,14 @@ from .json_schema import inlined, validated
 _STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
+def classes_of(parameter: inspect.Parameter, function: Callable[..., Any]) -> set[Any]:
+    """The classes that a parameter may be. Raises `ConfigError` if its type cannot be resolved."""
+    return _classes(_hint(parameter, _innermost(function)))
+
+
 def wants_context(parameter: inspect.Parameter, function: Callable[..., Any]) -> bool:
     try:
-        return _is_context(_hint(parameter, _innermost(function)))
+        return RunContext in classes_of(parameter, function)
     except ConfigError:
         return False
 
@@ -39,21 +44,7 @@ class Signature:
         # What a partial has fixed is not the model's to choose.
         fixed = function.keywords if isinstance(function, functools.partial) else {}
         self._parameters = [p for p in parameters[self.is_unbound :] if p.name not in fixed]
-        doc = docstring_parser.parse(inspect.getdoc(inner) or inspect.getdoc(function) or "")
-        if isinstance(function, functools.partial) and not inspect.getdoc(inner):
-            doc = docstring_parser.parse("")
-        self.description = (doc.description or "").strip()
-
-        # Fields are numbered and aliased, because a parameter may have a name that pydantic keeps.
-        fields: dict[str, Any] = {}
-        for number, parameter in enumerate(self._parameters):
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                raise ConfigError(
-                    f"{name} takes {parameter}, which no schema describes. Name each parameter."
-                )
-            if not _is_context(hint := _hint(parameter, inner)):
-                default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"p{number}"] = (Annotated[hint, Field(alias=parameter.name)], default)
+        fields = self._fields(inner, name)
         self._injected = {n for n in range(len(self._parameters)) if f"p{n}" not in fields}
         try:
             self._adapter = TypeAdapter(create_model(name, __config__=_STRICT, **fields))
@@ -65,12 +56,30 @@ class Signature:
                 f"({str(error).partition('. ')[0]})"
             ) from error
         del self.schema["additionalProperties"]
+        self.description = self._read_docstring(function, inner)
+
+    def _fields(self, inner: Any, name: str) -> dict[str, Any]:
+        """Numbered and aliased, because a parameter may have a name that pydantic keeps."""
+        fields: dict[str, Any] = {}
+        for number, parameter in enumerate(self._parameters):
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                raise ConfigError(
+                    f"{name} takes {parameter}, which no schema describes. Name each parameter."
+                )
+            if RunContext not in _classes(hint := _hint(parameter, inner)):
+                default = ... if parameter.default is parameter.empty else parameter.default
+                fields[f"p{number}"] = (Annotated[hint, Field(alias=parameter.name)], default)
+        return fields
+
+    def _read_docstring(self, function: Any, inner: Any) -> str:
+        """Describe the parameters in the schema, and return the tool's own description."""
+        own = None if isinstance(function, functools.partial) else inspect.getdoc(function)
+        doc = docstring_parser.parse(inspect.getdoc(inner) or own or "")
         for entry in doc.params:
-            if (
-                entry.description
-                and (described := self.schema["properties"].get(entry.arg_name)) is not None
-            ):
+            if entry.description and entry.arg_name in self.schema["properties"]:
+                described = self.schema["properties"][entry.arg_name]
                 described["description"] = " ".join(entry.description.split())
+        return (doc.description or "").strip()
 
     def bind(
         self, arguments: dict[str, Any], context: RunContext
@@ -103,10 +112,14 @@ def _innermost(function: Any) -> Any:
     return inspect.unwrap(function)
 
 
-def _is_context(hint: Any) -> bool:
-    if get_origin(hint) in (Union, UnionType, Annotated):
-        return any(map(_is_context, get_args(hint)))
-    return (get_origin(hint) or hint) is RunContext
+def _classes(hint: Any) -> set[Any]:
+    if get_origin(hint) is Annotated:
+        return _classes(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return {each for member in get_args(hint) for each in _classes(member)}
+    if alias_of := getattr(hint, "__value__", None):  # a `type` statement
+        return _classes(alias_of)
+    return {get_origin(hint) or hint}
 
 
 def _hint(parameter: inspect.Parameter, function: Any) -> Any:

@@ -21,18 +21,16 @@ from typing import (
     runtime_checkable,
 )
 
-from pydantic_core import to_json
-
 from ..context import RunContext
 from ..core.spec import ToolSpec
 from ..errors import ConfigError, check_positive
-from ..messages import Image
 from ..request import ToolSchema
 from ..util.aio import is_async
+from .retry import checked_policy
 from .signature import Signature
 
 if TYPE_CHECKING:
-    from ..agent import Agent
+    from tenacity import BaseRetrying
 
 P = ParamSpec("P")
 Rest = ParamSpec("Rest")
@@ -47,6 +45,9 @@ class ToolError(Exception):
 class BaseTool:
     """Anything that a model can call."""
 
+    is_agent = False
+    runs_in_thread = False
+
     def __init__(
         self,
         schema: ToolSchema,
@@ -56,6 +57,9 @@ class BaseTool:
         sequential: bool = False,
         timeout: float | None = None,
         max_characters: int = MAX_RESULT_CHARACTERS,
+        polls: bool = False,
+        retry: Any = None,
+        folder: str = "",
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", schema.name):
             raise ConfigError(
@@ -66,11 +70,10 @@ class BaseTool:
         check_positive("max_characters", max_characters, whole=True)
         self.name, self.requires_approval = schema.name, requires_approval
         self.timeout, self.max_characters = timeout, max_characters
+        self.retry: BaseRetrying | None = None if retry is None else checked_policy(retry)
         self.spec = ToolSpec(
-            schema, bool(requires_approval), idempotent, sequential, isinstance(self, SubAgent)
+            schema, bool(requires_approval), idempotent, sequential, self.is_agent, polls, folder
         )
-
-    runs_in_thread = False
 
     def bind(self, arguments: dict[str, Any], context: RunContext) -> partial[Any]:
         """The call, ready to make. Raises `InvalidArguments`."""
@@ -87,6 +90,12 @@ class Options(TypedDict, total=False):
     timeout: float | None
     max_characters: int
     """A longer result loses its middle."""
+    polls: bool
+    """The same call with the same result is no loop."""
+    retry: Any
+    """A tenacity policy. A call that raises is tried again by it, with no turn of the model."""
+    folder: str
+    """Where it acts, if not in the working directory. An approval is good only for that folder."""
 
 
 class Tool(BaseTool, Generic[P, R]):
@@ -165,18 +174,6 @@ def _tool_within(function: object) -> Tool[..., Any] | None:
     return inner if inner is None or isinstance(inner, Tool) else _tool_within(inner)
 
 
-class SubAgent(BaseTool):
-    """What `Agent.as_tool` returns. The driver runs it, inside the parent's run."""
-
-    def __init__(self, agent: Agent[Any], name: str, description: str, requires_approval: bool):
-        task = {"type": "string", "description": "All that it needs to know: it sees nothing else."}
-        parameters = {"type": "object", "properties": {"task": task}, "required": ["task"]}
-        super().__init__(
-            ToolSchema(name, description, parameters), requires_approval=requires_approval
-        )
-        self.agent = agent
-
-
 @runtime_checkable
 class ToolSource(Protocol):
     """A toolkit whose tools are known only once it has connected to something."""
@@ -237,16 +234,3 @@ def by_name(tools: Iterable[BaseTool], output: ToolSchema | None) -> dict[str, B
             )
         named[each.name] = each
     return named
-
-
-def render(value: Any) -> tuple[str, tuple[Image, ...]]:
-    """A tool's return value as the text and images that the model gets."""
-    if isinstance(value, str):
-        return value, ()
-    if isinstance(value, bytes):
-        return value.decode(errors="replace"), ()
-    parts = value if isinstance(value, list | tuple) else [value]
-    if images := tuple(part for part in parts if isinstance(part, Image)):
-        texts = [render(part)[0] for part in parts if not isinstance(part, Image)]
-        return "\n".join(texts) or "See the image.", images
-    return to_json(value, fallback=str, bytes_mode="base64").decode(), ()

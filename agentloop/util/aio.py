@@ -12,6 +12,8 @@ from functools import partial
 from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
+from .fork import abandon, on_fork
+
 T = TypeVar("T")
 
 
@@ -47,6 +49,15 @@ def loop_scope() -> LoopScope:
     if (scope := _scopes.get(loop)) is None:
         scope = _scopes[loop] = LoopScope(loop)
     return scope
+
+
+def _leave_to_the_parent() -> None:
+    if _scopes:
+        abandon([(loop, scope, list(scope.values.items())) for loop, scope in _scopes.items()])
+        _scopes.clear()
+
+
+on_fork(after_in_child=_leave_to_the_parent)
 
 
 @atexit.register

@@ -9,11 +9,12 @@ from __future__ import annotations
 import asyncio
 import atexit
 import contextvars
-import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
+
+from .fork import abandon, on_fork
 
 T = TypeVar("T")
 _CLEANUP_SECONDS = 10
@@ -35,8 +36,28 @@ class _LoopThread(threading.Thread):
             self.join(_CLEANUP_SECONDS)
 
 
-_shared: dict[int, _LoopThread] = {}  # by process, since a fork inherits no threads
-_lock = threading.Lock()
+class _Shared:
+    def __init__(self) -> None:
+        self._thread: _LoopThread | None = None
+        self._lock = threading.Lock()
+
+    def loop(self) -> asyncio.AbstractEventLoop:
+        with self._lock:
+            if not self._thread:
+                self._thread = _LoopThread()
+                atexit.register(self._thread.close)
+            return self._thread.loop
+
+    def forget(self) -> None:
+        """A forked child inherits no threads."""
+        if self._thread:
+            abandon(self._thread)
+        self._thread = None
+        self._lock = threading.Lock()
+
+
+_shared = _Shared()
+on_fork(after_in_child=_shared.forget)
 
 
 def run_blocking(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
@@ -47,11 +68,7 @@ def run_blocking(work: Callable[[], Coroutine[Any, Any, T]]) -> T:
             return _run_on(thread.loop, work)
         finally:
             thread.close()
-    with _lock:
-        if os.getpid() not in _shared:
-            _shared[os.getpid()] = _LoopThread()
-            atexit.register(_shared[os.getpid()].close)
-    return _run_on(_shared[os.getpid()].loop, work)
+    return _run_on(_shared.loop(), work)
 
 
 def _run_on(loop: asyncio.AbstractEventLoop, work: Callable[[], Coroutine[Any, Any, T]]) -> T:

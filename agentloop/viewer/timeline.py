@@ -44,11 +44,8 @@ class Step:
 @dataclass
 class Timeline:
     state: State
+    status: str
     steps: list[Step] = field(default_factory=list)
-
-    @property
-    def status(self) -> str:
-        return self.state.ended.status if self.state.ended else "unfinished"
 
     @property
     def last_recoveries(self) -> list[Recovery]:
@@ -64,7 +61,7 @@ def timeline(source: Record) -> Timeline:
         unreported = agents[path].last_recoveries if path in agents else []
         record.add(entry)
         state = record.states[path]
-        steps = agents.setdefault(path, Timeline(state)).steps
+        steps = agents.setdefault(path, Timeline(state, source.status(path))).steps
         match fact:
             case facts.Started() if path:
                 calls[path].agent = agents[path]
@@ -81,21 +78,27 @@ def timeline(source: Record) -> Timeline:
                 step.accepted, step.text = True, message.content
                 step.calls = {call.id: Call(call) for call in message.tool_calls}
                 calls |= {path_to(path, call_id): call for call_id, call in step.calls.items()}
-            case facts.Held(call_id):
-                steps[-1].calls[call_id].approval = "awaits approval"
-            case facts.Decided(call_id, approved) if steps[-1].calls[call_id].approval:
-                steps[-1].calls[call_id].approval = "approved" if approved else "denied"
-            case facts.ToolStarted(call_id):
-                steps[-1].calls[call_id].at = at
-            case facts.ToolFinished(call_id, content, is_error):
-                call = steps[-1].calls[call_id]
-                call.result, call.is_error = content, is_error
-                call.seconds = None if call.at is None else at - call.at
-            case facts.Checked(objection):
-                for call in steps[-1].calls.values():
-                    if call.result is None:
-                        call.result, call.is_error = objection or "Accepted.", bool(objection)
+            case _ if steps:
+                _add_to_calls(steps[-1].calls, fact, at)
     return agents[""]
+
+
+def _add_to_calls(calls: dict[str, Call], fact: facts.Fact, at: float) -> None:
+    match fact:
+        case facts.Held(call_id):
+            calls[call_id].approval = "awaits approval"
+        case facts.Decided(call_id, approved) if calls[call_id].approval:
+            calls[call_id].approval = "approved" if approved else "denied"
+        case facts.ToolStarted(call_id):
+            calls[call_id].at = at
+        case facts.ToolFinished(call_id, content, is_error):
+            call = calls[call_id]
+            call.result, call.is_error = content, is_error
+            call.seconds = None if call.at is None else at - call.at
+        case facts.Checked(objection):
+            for call in calls.values():
+                if call.result is None:
+                    call.result, call.is_error = objection or "Accepted.", bool(objection)
 
 
 def describe_recovery(cause: str, remedy: str, usage: Usage, wasted_tokens: int) -> str:

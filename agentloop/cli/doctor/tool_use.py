@@ -121,15 +121,20 @@ async def check_choice(probe: Probe, choice: str) -> Finding:
         if _obeys(reply, choice) and not refused:
             return Finding("ok", check, "obeyed")
         seen = "refused" if refused else "not obeyed"
+    return Finding("note", check, seen, await _remedy(probe, prompt, choice))
+
+
+async def _remedy(probe: Probe, prompt: str, choice: str) -> str:
+    """What agentloop does about a choice that the server does not enforce."""
+    model = probe.model
     if choice == "none":
-        return Finding("note", check, seen, "None needed: agentloop runs no tool under it.")
-    if model.info.continues and (usual.tool_format == "text" or usual.forcing == "none"):
+        return "None needed: agentloop runs no tool under it."
+    cannot_force = model.dialect.tool_format == "text" or model.dialect.forcing == "none"
+    if model.info.continues and cannot_force:
         reply = await probe.ask(prompt, tools=TOOLS, tool_choice=choice, may_open_call=True)
         if model.info.continues and _obeys(reply, choice):
-            fix = "None needed: agentloop prefills the call's opening, which held."
-            return Finding("note", check, seen, fix)
-    fix = "None needed: agentloop narrows the tools, checks the reply and asks again."
-    return Finding("note", check, seen, fix)
+            return "None needed: agentloop prefills the call's opening, which held."
+    return "None needed: agentloop narrows the tools, checks the reply and asks again."
 
 
 def _called(reply: Reply) -> bool:

@@ -1,7 +1,13 @@
 """Who may spend what, when runs share a limit.
 
-Accounts form a tree: a pool, its runs, their sub-agents. An attempt holds its worst case in every
-account above it until it settles, so no interleaving can overspend.
+Accounts form a tree: a pool, its runs, their sub-agents. Before an attempt is sent, its worst case
+(the prompt, all of `max_tokens` and the reserve for a last step) is held in every account above it.
+When the reply comes, what it cost is charged and the rest is let go. So no interleaving overspends.
+
+Holding alone would let the first run take everything. So what an account has left is split evenly
+among its members, and split again whenever one comes or goes: that is a round. A member's `share`
+is its even part, less what it has spent in this round. `free` is all that no one else holds, which
+a run may reach into to begin or to finish. Each call costs only the depth of the tree.
 """
 
 from __future__ import annotations
@@ -9,10 +15,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from threading import RLock
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ...errors import ConfigError, check_positive
 from ...messages import Usage
+from ...util.fork import this_process
 
 
 class Amount(NamedTuple):
@@ -65,14 +72,21 @@ class Account:
     """One spender. Hold `lock` from reading `room()` until `hold()`."""
 
     def __init__(self, parent: Account | None = None) -> None:
-        self._limit, self._parent, self._spent = UNLIMITED, parent, NOTHING
+        self._parent = parent
         self.lock: RLock = parent.lock if parent else RLock()
-        self._bounded: bool = bool(parent and parent._bounded)
+        self._limit = UNLIMITED
+        self._bounded: bool = bool(parent and parent._bounded)  # by its own limit or one above
+        self._spent = NOTHING
         self._own_hold = self._held = NOTHING  # `_held` includes the accounts below
-        self._own_flights = self._flights = self._members = 0
-        # What is left is split evenly again whenever a member comes or goes.
-        self._round, self._even_part = 0, NOTHING
-        self._split_round, self._my_round, self._spent_this_round = -1, -1, NOTHING
+        self._own_flights = self._flights = 0
+        # As a parent.
+        self._members = 0
+        self._round = 0
+        self._even_part = NOTHING
+        self._split_round = -1  # when `_even_part` was worked out
+        # As a member.
+        self._my_round = -1
+        self._spent_this_round = NOTHING
         if parent:
             parent._count_member(+1)
 
@@ -154,6 +168,21 @@ class Pool(Account):
         super().__init__()
         self.open(Amount.limit(total_tokens, cost))
         self.total_tokens, self.cost = total_tokens, cost
+        self._process = this_process()
+
+    def __copy__(self) -> Self:
+        """A copy would be the same allowance a second time."""
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def check_process(self) -> None:
+        if self._process != this_process():
+            raise ConfigError(
+                "This Pool was made before a fork, so each process would spend all of it. "
+                "Make a Pool in each process, with its part of the limit."
+            )
 
     @property
     def spent_tokens(self) -> int:

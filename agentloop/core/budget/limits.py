@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import InitVar, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -28,14 +28,20 @@ class Budget:
     steps: int | None = 100
     pool: Pool | None = None
     on_limit: Literal["raise", "return"] = "raise"
+    _given: InitVar[frozenset[str]] = frozenset()
+    """The fields that were set on purpose. `dataclasses.replace` hands it on to a copy."""
 
-    def __new__(cls, *_: Any, **given: Any) -> Self:
+    def __new__(cls, *_: Any, **values: Any) -> Self:
         # An override must tell a field that was left out from one set to its default.
-        budget = super().__new__(cls)
-        vars(budget)["_given"] = given
+        budget, defaults = super().__new__(cls), {each.name: each.default for each in fields(cls)}
+        given = values.keys() & defaults.keys()
+        if len(given) == len(defaults):  # a copy, which is passed every field, meant or not
+            changed = {name for name in given if values[name] != defaults[name]}
+            given = changed.union(values.get("_given", ()))
+        vars(budget)["_given"] = frozenset(given)
         return budget
 
-    def __post_init__(self) -> None:
+    def __post_init__(self, _given: frozenset[str]) -> None:
         for name in ("max_tokens", "ceiling", "reasoning_tokens", "total_tokens", "steps"):
             check_positive(name, getattr(self, name), whole=True)
         for name in ("cost", "seconds"):
@@ -54,7 +60,13 @@ class Budget:
         """This budget, with the fields that were given to `other` in place of its own."""
         if not isinstance(other, Budget | None):
             raise ConfigError(f"budget must be a Budget, not {other!r}.")
-        return replace(self, **vars(other)["_given"]) if other else self
+        if not other:
+            return self
+        return replace(self, **{name: getattr(other, name) for name in vars(other)["_given"]})
+
+    def sets(self, name: str) -> bool:
+        """Whether a field was given, if only as its default."""
+        return name in vars(self)["_given"]
 
     @cached_property
     def settings(self) -> dict[str, Any]:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Any
 
 from ...messages import Cause, Recovery, Remedy, ToolCall, Usage
+from ...thinking import REPETITION
 from ...util.text import counted
-from .. import facts
+from .. import facts, prompts
 from ..budget.ledger import Amount
 from ..closing import is_spill, whole_sentences
 from ..snapshot import Snapshot
 from ..spec import KEYWORD_CHOICES
+from ..window.outgoing import WORTH_SUMMARISING
 from .unparsed import may_begin_a_call, reads_like_thinking
 
 Verdict = facts.Accepted | facts.Recovered | facts.Compacted | facts.Ended
 
-NO_SUMMARY = "They were removed to save room."
 CUT_MARK = "[…]"
 MOST_REASKS = 3
 MOST_CLOSINGS = 2
@@ -26,12 +27,14 @@ def recover(
     cause: Cause,
     remedy: Remedy,
     detail: str = "",
-    keep: Literal["reply", "trace", "draft", "nothing"] = "draft",
+    keep: facts.Keep = "draft",
     **changes: Any,
 ) -> facts.Recovered:
     usage = snapshot.state.reply.usage if snapshot.state.reply else Usage()
     kept = {"reply": usage.output_tokens, "trace": usage.reasoning_tokens}.get(keep, 0)
     recovery = Recovery(cause, remedy, detail, usage, usage.total_tokens - kept)
+    if remedy in ("close_thought", "wrap_up"):
+        changes["trace_length"] = REPETITION.first_round_end(snapshot.state.trace_kept_by(keep))
     return facts.Recovered(recovery, keep, **changes)
 
 
@@ -73,7 +76,7 @@ def ask_again(snapshot: Snapshot, cause: Cause, note: str, detail: str = "") -> 
             and snapshot.model.continues
             and snapshot.tool_choice != "none"
         )
-        keep: Literal["trace", "nothing"] = "trace" if keeps else "nothing"
+        keep: facts.Keep = "trace" if keeps else "nothing"
         return recover(snapshot, cause, "ask_again", detail or note, keep, note=note)
     if reason := snapshot.state.stop_reason:
         what = f"Told to wrap up ({reason}), the model kept calling tools"
@@ -121,25 +124,21 @@ def partial_answer(snapshot: Snapshot, limit: Cause) -> facts.Accepted | None:
 
 def against_choice(snapshot: Snapshot, calls: tuple[ToolCall, ...]) -> str | None:
     choice, names = snapshot.tool_choice, {call.name for call in calls}
-    if (
-        choice == "none"
-        and names
-        and not (snapshot.spec.output and snapshot.spec.output.name in names)
-    ):
-        how = (
-            f"Call {snapshot.spec.output.name}."
-            if snapshot.spec.output
-            else "Answer in plain text."
-        )
-        return f"That tool cannot be used now. {how}"
+    if choice == "none" and names:
+        if not (output := snapshot.spec.output):
+            return prompts.NOT_THAT_TOOL
+        if output.name not in names:
+            return prompts.ONLY_THE_OUTPUT_TOOL.format(name=output.name)
     if choice == "required" and not names:
-        return "You must call a tool before you answer."
+        return prompts.MUST_CALL
     if choice not in KEYWORD_CHOICES and choice not in names:
-        return f"You must call the tool {choice} now."
+        return prompts.MUST_CALL_THIS.format(name=choice)
     return None
 
 
 def is_bare(snapshot: Snapshot) -> bool:
     """Whether the prompt holds nothing that compaction could take out."""
     context = snapshot.state.context
-    return not (context.plan_mask(1) or context.plan_clip(1) or context.plan_summary(0, 200))
+    return not (
+        context.plan_mask(1) or context.plan_clip(1) or context.plan_summary(0, WORTH_SUMMARISING)
+    )

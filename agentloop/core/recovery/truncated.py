@@ -1,12 +1,14 @@
-"""What to do when a reply is cut off."""
+"""What to do when a reply is cut off: the first of `_RULES` that has a remedy."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Literal
 
 from ...messages import Cause, Usage
 from ...request import Reply
-from ...thinking import period
+from .. import prompts
 from ..snapshot import NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
 from .actions import (
     MOST_CLOSINGS,
@@ -24,105 +26,193 @@ from .actions import (
 from .unparsed import find_printed
 
 _LONGEST_JOINED_ANSWER = 65_536
+_MOST_COMPACTIONS = 2
+_MOST_RAISES = 2
+# The first three are judgements, checked against the recovery benchmark and not fitted to data.
+_AT_THE_WINDOW = 0.97  # a limit that was sized to the window, give or take the prompt's estimate
+_FAR_FROM_THE_WINDOW = 0.9  # below this, it was not the window that ended a reply
+_WORTH_RAISING = 1.25  # any less room would pay for the reply again, only to cut it again
+_SMALLEST_LIMIT = 1000  # no server has a window or a silent output cap under this
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """What is known of one cut."""
+
+    cause: Cause
+    reply: Reply
+    limit: int
+    filled_context: bool
+    """It stopped short of its limit, because the context was full."""
+    at_window: bool
+    """The context left no room for more than this."""
+    has_room: bool
+    """The ceiling, the context and the budget all allow a higher limit."""
+    can_raise: bool
+    """And the server would honour it."""
+    held_by_budget: bool
+    """The budget is what stands in the way of a higher limit."""
+
+    @property
+    def usage(self) -> Usage:
+        return self.reply.usage
+
+    @property
+    def detail(self) -> str:
+        return f"The reply was cut at {self.usage.output_tokens:,} tokens."
 
 
 def after_cut(snapshot: Snapshot, reply: Reply) -> Verdict:
-    state, request, turn, usage = (
-        snapshot.state,
-        snapshot.state.request,
-        snapshot.state.turn,
-        reply.usage,
-    )
-    assert request
-    trace, text = state.draft()
+    cut = _examine(snapshot, reply)
+    for rule in _RULES:
+        if verdict := rule(snapshot, cut):
+            return verdict
+    return _ask_for_less(snapshot, cut)
+
+
+def _examine(snapshot: Snapshot, reply: Reply) -> _Cut:
+    assert snapshot.state.request
+    limit, usage = snapshot.state.request.max_tokens, reply.usage
+    _, text = snapshot.state.draft()
     cause: Cause = "cut_in_answer" if text.strip() else "cut_in_reasoning"
     if reply.tool_calls or find_printed(text, ()):
         cause = "cut_in_call"
-    if cause == "cut_in_reasoning":
-        if period(trace):
-            return close_thought(snapshot, "repetition")
-        if snapshot.thinking_left <= 0:
-            return close_thought(snapshot, "allowance")
-
-    filled, capped = _why_short(snapshot, usage, request.max_tokens)
-    at_window = usage.input_tokens + request.max_tokens >= snapshot.window * 0.97
-    if (filled or at_window) and not is_bare(snapshot) and turn.times("context_full") < 2:
-        keeps = snapshot.model.continues and cause != "cut_in_call"
-        window = usage.total_tokens if filled else None
-        detail = "The context filled up during the reply."
-        return recover(
-            snapshot,
-            "context_full",
-            "compact",
-            detail,
-            "reply" if keeps else "nothing",
-            window=window,
-        )
-
-    ceiling = snapshot.ceiling
+    short = _why_short(snapshot, usage, limit)
     # With the server's count in hand, the context and the run may have more room than was thought.
-    by_budget = (
-        snapshot.affordable(snapshot.room.share, 2 * usage.input_tokens) - snapshot.answer_reserve()
+    by_window = snapshot.window - usage.input_tokens
+    by_budget = snapshot.affordable(snapshot.room.share, 2 * usage.input_tokens)
+    by_budget -= snapshot.answer_reserve()
+    below_ceiling = limit < snapshot.ceiling
+    has_room = below_ceiling and min(by_window, by_budget) > limit * _WORTH_RAISING
+    return _Cut(
+        cause,
+        reply,
+        limit,
+        filled_context=short == "context",
+        at_window=short == "context"
+        or usage.input_tokens + limit >= snapshot.window * _AT_THE_WINDOW,
+        has_room=has_room,
+        can_raise=has_room and not short,
+        held_by_budget=below_ceiling and by_budget <= by_window and not has_room,
     )
-    room = min(snapshot.window - usage.input_tokens, by_budget)
-    has_room = request.max_tokens < ceiling and room > request.max_tokens * 1.25
-    can_raise = has_room and not (filled or capped)
-    if cause == "cut_in_answer" and not can_raise and (complaint := against_choice(snapshot, ())):
-        return ask_again(
-            snapshot, "choice_ignored", complaint
-        )  # more of this prose would be no use
-    if cause == "cut_in_answer" and (best := _if_nothing_is_left(snapshot, usage)):
-        return best
-    detail = f"The reply was cut at {usage.output_tokens:,} tokens."
-    if snapshot.model.continues and not (filled or at_window):
-        thinking = cause == "cut_in_reasoning" and reply.reasoning and not turn.hurried
-        answered = turn.usage.output_tokens - turn.usage.reasoning_tokens
-        answering = cause == "cut_in_answer" and reply.text
-        if thinking or (answering and answered < max(_LONGEST_JOINED_ANSWER, 2 * ceiling)):
-            return recover(snapshot, cause, "continue", detail, "reply", max_tokens=ceiling)
-    keep: Literal["trace", "nothing"] = "nothing"
-    if snapshot.model.continues and cause == "cut_in_call":
-        keep = "trace"
-    if can_raise and turn.times(remedy="raise_limit") < 2:
-        return recover(snapshot, cause, "raise_limit", detail, keep, max_tokens=ceiling)
-
-    if request.max_tokens < ceiling and room == by_budget and not (has_room or state.stop_reason):
-        return recover(
-            snapshot, snapshot.scarcest(usage.input_tokens), "wrap_up", detail, keep="trace"
-        )
-
-    thinking_took_the_room = usage.reasoning_tokens * 2 > usage.output_tokens and not turn.hurried
-    if cause == "cut_in_reasoning" or thinking_took_the_room:
-        return close_thought(snapshot, cause, detail)
-    what = "tool call" if cause == "cut_in_call" else "answer"
-    if turn.times(remedy="ask_smaller") >= MOST_CLOSINGS:
-        return out_of_room(snapshot, f"The model's {what} was cut off every time")
-    note = (
-        f"Your last {what} was too long and was cut off, so it was not used. Keep it well under "
-        f"{usage.output_tokens} tokens" + (", and split the work." if what != "answer" else ".")
-    )
-    return recover(snapshot, cause, "ask_smaller", detail, keep="nothing", note=note)
 
 
-def _if_nothing_is_left(snapshot: Snapshot, usage: Usage) -> Verdict | None:
-    """A last answer that is cut stands as far as it got, if the run cannot pay to go on with it."""
-    cannot_go_on = (
-        snapshot.affordable(snapshot.room.free, usage.total_tokens + NOTE_TOKENS) < SHORTEST_ANSWER
-    )
-    if snapshot.state.stop_reason and cannot_go_on and not snapshot.room.crowded:
-        return partial_answer(snapshot, snapshot.scarcest(usage.input_tokens))
+def _why_short(snapshot: Snapshot, usage: Usage, limit: int) -> Literal["context", "cap"] | None:
+    """A reply that stops short of its limit has filled the context, or met a silent output cap."""
+    output, window = usage.output_tokens, snapshot.model.context_window
+    if usage.totals_estimated or output >= limit - 2:
+        return None
+    if window:
+        is_capped = usage.total_tokens < window * _FAR_FROM_THE_WINDOW
+    else:  # caps are round numbers
+        is_capped = output >= _SMALLEST_LIMIT and (output % 256 in (0, 255) or output % 100 == 0)
+    if is_capped:
+        return "cap"
+    return "context" if usage.total_tokens >= _SMALLEST_LIMIT else None
+
+
+def _close_a_thought_past_its_allowance(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    if cut.cause == "cut_in_reasoning" and snapshot.thinking_left <= 0:
+        return close_thought(snapshot, "allowance")
     return None
 
 
-def _why_short(snapshot: Snapshot, usage: Usage, limit: int) -> tuple[bool, bool]:
-    """A reply that stops short of its limit has filled the context, or met a silent output cap."""
-    if usage.totals_estimated or usage.output_tokens >= limit - 2:
-        return False, False
-    output = usage.output_tokens
-    is_round = output >= 1000 and (output % 256 in (0, 255) or output % 100 == 0)
-    far_from_full = usage.total_tokens < (snapshot.model.context_window or 0) * 0.9
-    capped = (is_round and not snapshot.model.context_window) or far_from_full
-    return not capped and usage.total_tokens >= 1000, capped
+def _compact_a_full_context(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    tried_enough = snapshot.state.turn.times("context_full") >= _MOST_COMPACTIONS
+    if not cut.at_window or tried_enough or is_bare(snapshot):
+        return None
+    goes_on = snapshot.model.continues and cut.cause != "cut_in_call"
+    return recover(
+        snapshot,
+        "context_full",
+        "compact",
+        "The context filled up during the reply.",
+        keep="reply" if goes_on else "nothing",
+        window=cut.usage.total_tokens if cut.filled_context else None,
+    )
+
+
+def _insist_on_a_forced_call(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    """More of this prose would be no use."""
+    if cut.cause != "cut_in_answer" or cut.can_raise:
+        return None
+    complaint = against_choice(snapshot, ())
+    return ask_again(snapshot, "choice_ignored", complaint) if complaint else None
+
+
+def _keep_a_last_answer(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    """A last answer that is cut stands as far as it got, if the run cannot pay to go on with it."""
+    if cut.cause != "cut_in_answer" or not snapshot.state.stop_reason or snapshot.room.crowded:
+        return None
+    spare = snapshot.affordable(snapshot.room.free, cut.usage.total_tokens + NOTE_TOKENS)
+    if spare >= SHORTEST_ANSWER:
+        return None
+    return partial_answer(snapshot, snapshot.scarcest(cut.usage.input_tokens))
+
+
+def _continue(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    if not snapshot.model.continues or cut.at_window:
+        return None
+    turn, ceiling = snapshot.state.turn, snapshot.ceiling
+    if cut.cause == "cut_in_reasoning":
+        is_worth_it = bool(cut.reply.reasoning) and not turn.hurried
+    else:
+        answered = turn.usage.output_tokens - turn.usage.reasoning_tokens
+        is_endless = answered >= max(_LONGEST_JOINED_ANSWER, 2 * ceiling)
+        is_worth_it = cut.cause == "cut_in_answer" and bool(cut.reply.text) and not is_endless
+    if not is_worth_it:
+        return None
+    return recover(snapshot, cut.cause, "continue", cut.detail, "reply", max_tokens=ceiling)
+
+
+def _raise_the_limit(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    if not cut.can_raise or snapshot.state.turn.times(remedy="raise_limit") >= _MOST_RAISES:
+        return None
+    keeps_thought = snapshot.model.continues and cut.cause == "cut_in_call"
+    return recover(
+        snapshot,
+        cut.cause,
+        "raise_limit",
+        cut.detail,
+        keep="trace" if keeps_thought else "nothing",
+        max_tokens=snapshot.ceiling,
+    )
+
+
+def _wrap_up(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    if not cut.held_by_budget or snapshot.state.stop_reason:
+        return None
+    limit = snapshot.scarcest(cut.usage.input_tokens)
+    return recover(snapshot, limit, "wrap_up", cut.detail, keep="trace")
+
+
+def _close_a_thought_that_took_the_room(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
+    is_mostly_thought = cut.usage.reasoning_tokens * 2 > cut.usage.output_tokens
+    if cut.cause == "cut_in_reasoning" or (is_mostly_thought and not snapshot.state.turn.hurried):
+        return close_thought(snapshot, cut.cause, cut.detail)
+    return None
+
+
+_RULES: tuple[Callable[[Snapshot, _Cut], Verdict | None], ...] = (
+    _close_a_thought_past_its_allowance,
+    _compact_a_full_context,
+    _insist_on_a_forced_call,
+    _keep_a_last_answer,
+    _continue,
+    _raise_the_limit,
+    _wrap_up,
+    _close_a_thought_that_took_the_room,
+)
+
+
+def _ask_for_less(snapshot: Snapshot, cut: _Cut) -> Verdict:
+    is_call = cut.cause == "cut_in_call"
+    if snapshot.state.turn.times(remedy="ask_smaller") >= MOST_CLOSINGS:
+        what = "tool call" if is_call else "answer"
+        return out_of_room(snapshot, f"The model's {what} was cut off every time")
+    words = prompts.CALL_TOO_LONG if is_call else prompts.ANSWER_TOO_LONG
+    note = words.format(tokens=cut.usage.output_tokens)
+    return recover(snapshot, cut.cause, "ask_smaller", cut.detail, keep="nothing", note=note)
 
 
 def after_restart(snapshot: Snapshot, reply: Reply) -> Verdict:

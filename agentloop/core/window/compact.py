@@ -4,15 +4,12 @@ import math
 
 from ...messages import Message
 from ...request import Request
-from .. import facts
+from .. import facts, prompts
 from ..commands import Ask, Command
-from ..recovery.actions import NO_SUMMARY
 from ..snapshot import Snapshot
+from .outgoing import FULL_ENOUGH, WORTH_SUMMARISING
 
-_SUMMARISE = (
-    "Write short notes on your work so far, for your own later use: what you did, what you found "
-    "(with exact names and numbers) and what is left. Write only the notes."
-)
+_MOST_SUMMARISED = 0.6  # of the window, which leaves the summary's own request room to spare
 
 
 def fit_context(snapshot: Snapshot, fixed: int) -> Command | None:
@@ -30,31 +27,32 @@ def fit_context(snapshot: Snapshot, fixed: int) -> Command | None:
     most = window / 3 if ran_out else window - min(window / 4, snapshot.wanted_tokens)
     if prompt <= most:
         return None
-    weight_per_token = (context.estimated_tokens + fixed + carried) / prompt
-    if mask := context.plan_mask((prompt - min(most, window / 2)) * weight_per_token):
+    estimate_per_token = (context.estimated_tokens + fixed + carried) / prompt
+    if mask := context.plan_mask((prompt - min(most, window / 2)) * estimate_per_token):
         return mask
-    worthwhile = max(window / 5 * weight_per_token, 200)
-    if before := context.plan_summary(window * 0.6 * weight_per_token, worthwhile):
+    worthwhile = max(window / 5 * estimate_per_token, WORTH_SUMMARISING)
+    if before := context.plan_summary(window * _MOST_SUMMARISED * estimate_per_token, worthwhile):
         return _plan_summary(snapshot, before)
     # The newest results are cut only as far as they must be.
-    return None if prompt <= window * 0.75 else context.plan_clip(prompt - window * 0.75)
+    excess = prompt - window * FULL_ENOUGH
+    return context.plan_clip(excess) if excess > 0 else None
 
 
 def _plan_summary(snapshot: Snapshot, before: int) -> Command:
     state = snapshot.state
-    messages = [
+    messages = (
         *snapshot.spec.system,
         *state.context.messages[:before],
-        Message("user", _SUMMARISE),
-    ]
-    weight = sum(message.estimated_tokens for message in messages)
-    prompt = snapshot.prompt_tokens(weight - state.context.estimated_tokens)
+        Message("user", prompts.SUMMARISE),
+    )
+    estimate = sum(message.estimated_tokens for message in messages)
+    prompt = snapshot.prompt_tokens(estimate - state.context.estimated_tokens)
     limit = int(min(snapshot.window / 12, snapshot.window - prompt, 2048, snapshot.ceiling))
     affordable = (
         snapshot.affordable(snapshot.room.share, 3 * prompt) >= limit + snapshot.answer_reserve()
     )
     if state.stop_reason or limit < 64 or not affordable:
-        return facts.Compacted("summary", before, NO_SUMMARY)
+        return facts.Compacted("summary", before, prompts.NO_SUMMARY)
     request = Request(
         messages=messages,
         max_tokens=limit,
@@ -62,11 +60,12 @@ def _plan_summary(snapshot: Snapshot, before: int) -> Command:
         seconds=snapshot.working_seconds if snapshot.seconds < math.inf else None,
         prompt_tokens=prompt,
         model=state.model,
+        failures=state.turn.failures,
         is_summary=True,
         recoveries=state.new_recoveries,
         seen_messages=len(messages) - 1,
     )
-    fact = facts.Requested(limit, prompt, weight, snapshot.model.name, summary_before=before)
+    fact = facts.Requested(limit, prompt, estimate, snapshot.model.name, summary_before=before)
     return Ask(
         request,
         fact,

@@ -12,6 +12,9 @@ LARGEST_TEMPLATE = 256
 _DENSITY_MARGIN = 1.1
 _REMAINDER_MARGIN = 1.15  # what was taken out may have been the cheaper text
 _TELLING_GROWTH = 200  # less new weight than this says little about its density
+# A prompt was dropped in part if its count is below both of these shares.
+_FAR_UNDER_THE_ESTIMATE = 0.4
+_FAR_UNDER_THE_WORDS = 0.7
 _WORD = re.compile(r"\w{2,16}")
 
 
@@ -53,7 +56,9 @@ def was_dropped(request: Requested, tokens: int, sent: list[Message], last: Coun
     """Whether the server counted too few tokens to have read the whole prompt."""
     if tokens < 256:
         return False  # no window is this small, so the count is a placeholder
-    if tokens < request.weight * 0.4 and tokens < 0.7 * _words(sent):
+    if tokens < request.weight * _FAR_UNDER_THE_ESTIMATE and tokens < _FAR_UNDER_THE_WORDS * _words(
+        sent
+    ):
         return True
     # A template may drop old reasoning at a new user turn, so only tool turns are compared.
     if not (last and last.request.plain and request.plain) or last.reshaped:

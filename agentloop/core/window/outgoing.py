@@ -8,11 +8,14 @@ from functools import partial
 from ...messages import Message
 from ...request import PLAIN_TEMPLATE
 from ...util.text import clip, leaves, with_strings
+from .. import prompts
 from ..facts import Compacted, Requested
 from .estimate import LARGEST_TEMPLATE, Count, was_dropped
 
-_MASK = "[This result was removed to save room. Call the tool again if you need it.]"
-_SUMMARY_HEAD = "[My notes on earlier steps, which are no longer shown]\n"
+FULL_ENOUGH = 0.75
+"""The share of a window that a prompt may take. The rest is for the reply."""
+WORTH_SUMMARISING = 200
+"""Fewer tokens than this would not make room for the summary itself."""
 _SHORTEST_CLIP = 200
 
 
@@ -39,8 +42,8 @@ class Context:
         Taking reasoning out may save nothing, since many templates drop it. `hopeful` assumes that
         it does save.
         """
-        weight = self.estimated_tokens + extra_estimate
-        return self._last.estimate(weight, hopeful) if self._last else weight + template_tokens
+        estimate = self.estimated_tokens + extra_estimate
+        return self._last.estimate(estimate, hopeful) if self._last else estimate + template_tokens
 
     def doubt(self, template_tokens: int) -> int:
         """How far off the estimate could be: the size of what the server has not yet counted."""
@@ -67,22 +70,22 @@ class Context:
         else:
             # The notes join a turn of the model's, so tool text never speaks as the user.
             old = [message for message in old if message.role in ("system", "user")]
-            content = f"{_SUMMARY_HEAD}{fact.summary}\n\n{new[0].content}".rstrip()
+            content = f"{prompts.SUMMARY_HEAD}{fact.summary}\n\n{new[0].content}".rstrip()
             thought = new[0].reasoning
-            if thought and thought.form == "items":
-                thought = None  # stored items would go back in place of the new text
+            if thought and thought.stands_for_its_message:
+                thought = None
             new[0] = replace(new[0], content=content, reasoning=thought)
         self.sent = max(0, self.sent - len(self.messages) + len(old) + len(new))
         kept = old + new
-        weight = sum(message.estimated_tokens for message in kept)
+        estimate = sum(message.estimated_tokens for message in kept)
         if last := self._last:
-            last.removed_estimate += max(self.estimated_tokens - weight, 0)
+            last.removed_estimate += max(self.estimated_tokens - estimate, 0)
             last.removed_reasoning += _reasoning_estimate(self.messages) - _reasoning_estimate(kept)
             last.reshaped = True
-        self.messages, self.estimated_tokens = kept, weight
+        self.messages, self.estimated_tokens = kept, estimate
 
     def plan_mask(self, excess: float) -> Compacted | None:
-        """Mask the oldest results and traces until `excess` weight is gone. The last step stays."""
+        """Mask old results and traces until `excess` tokens are gone. The last step stays."""
         saved = before = 0
         for position, message in enumerate(self.messages[: self._last_step()], 1):
             if saved >= excess:
@@ -92,7 +95,7 @@ class Context:
         return Compacted("mask", before) if before else None
 
     def plan_summary(self, most: float, worthwhile: float) -> int | None:
-        """Where to cut, so that at most `most` weight is summarised and `worthwhile` is freed."""
+        """Where to cut, so that `most` tokens or fewer are summarised and `worthwhile` freed."""
         total = freed = 0
         cut = None
         for position, message in enumerate(self.messages[: self._last_step() + 1]):
@@ -118,8 +121,9 @@ class Context:
 
 
 def _masked(message: Message) -> Message:
-    if message.role == "tool" and (message.images or len(message.content) > 2 * len(_MASK)):
-        return replace(message, content=_MASK, images=())
+    mask = prompts.MASKED_RESULT
+    if message.role == "tool" and (message.images or len(message.content) > 2 * len(mask)):
+        return replace(message, content=mask, images=())
     if (thought := message.reasoning) and (thought.text or thought.opaque):
         return replace(message, reasoning=replace(thought, text="", opaque=None))
     return message

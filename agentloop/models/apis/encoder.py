@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from pydantic_core import to_json
@@ -12,7 +11,8 @@ from pydantic_core import to_json
 from ...messages import Message
 from ...request import EFFORTS, Request, ToolSchema
 from ..providers import Dialect
-from . import chat, prefill, responses, text_tools
+from . import prefill, text_tools
+from .base import Api
 
 
 class Outgoing(NamedTuple):
@@ -23,50 +23,66 @@ class Outgoing(NamedTuple):
     settings: dict[str, Any]
     """The body without its messages and tools."""
     effort: str | None
-    wire: ModuleType
-    """The API: `chat` or `responses`."""
+    api: Api
     text_tools: Sequence[str] = ()
     """The tools whose calls are expected as text."""
 
 
-def prepare(api: str, request: Request, dialect: Dialect, extra_body: dict[str, Any]) -> Outgoing:
+def prepare(api: Api, request: Request, dialect: Dialect, extra_body: dict[str, Any]) -> Outgoing:
     """Say what a request means in the forms that this server takes."""
+    tools, without_thought = request.tools, request.hurried or request.effort == "none"
+    request = _in_supported_forms(request, dialect, without_thought)
+    switch, effort = _thinking_settings(request, dialect, without_thought)
+    settings = api.settings(request, dialect, effort)
+    if _needs_servers_budget(request, dialect) and not (without_thought and switch):
+        settings[str(dialect.thinking_budget_field)] = request.reasoning_tokens
+    for key in dialect.dropped:
+        settings.pop(key, None)
+    # A user's fields can turn thinking off, but not keep it on in a step that must not think.
+    for fields in (extra_body, switch) if without_thought else (switch, extra_body):
+        _merge(settings, fields)
+    opened = request.prefill and request.prefill.opens_call
+    in_text = [tool.name for tool in tools] if dialect.tool_format == "text" or opened else []
+    return Outgoing(request, dialect, settings, effort, api, in_text)
+
+
+def _in_supported_forms(request: Request, dialect: Dialect, without_thought: bool) -> Request:
     if request.prefill and not dialect.prefill:
         request = replace(request, prefill=None)  # another run has just learned that it fails
     if request.max_tokens > (most := dialect.max_output_tokens or request.max_tokens):
         request = replace(request, max_tokens=most)  # learned by another run as well
-    tools, may_call = request.tools, request.tools and request.tool_choice != "none"
+    may_call = request.tools and request.tool_choice != "none"
     request = _with_supported_choice(request, dialect)
     if request.tools and not dialect.takes_tools:
         messages = text_tools.with_schemas(request.messages, request.tools)
         request = replace(request, messages=messages, tools=(), tool_choice="auto")
-    without_thought = request.hurried or request.effort == "none"
     if without_thought and dialect.prefill == "open_turn" and not request.prefill:
         # Ollama's switch does nothing but stop its parser, unless the template heeds it.
-        request = replace(
-            request, prefill=prefill.SHORTEST_PLAN if may_call else prefill.EMPTY_THOUGHT
-        )
-    wire, wanted = chat if api == "chat" else responses, request.effort
-    off = {key: value for key, value in dialect.thinking_off.items() if key not in dialect.dropped}
+        begun = prefill.SHORTEST_PLAN if may_call else prefill.EMPTY_THOUGHT
+        request = replace(request, prefill=begun)
+    return request
+
+
+def _thinking_settings(
+    request: Request, dialect: Dialect, without_thought: bool
+) -> tuple[dict[str, Any], str | None]:
+    """The fields that switch thinking on or off, and the effort to send."""
     if not without_thought:
-        off = {}
-    else:
-        wanted = None if off else "none"
-    effort = nearest_effort(wanted, dialect.efforts)
-    settings = wire.settings(request, dialect, effort)
-    allowance = request.reasoning_tokens
-    may_overthink = allowance and allowance < request.max_tokens and not off
-    if dialect.thinking_budget_field and may_overthink and not dialect.prefill:
-        settings[dialect.thinking_budget_field] = allowance
-    for key in dialect.dropped:
-        settings.pop(key, None)
-    on = dialect.thinking_on if request.effort and not without_thought else {}
-    for key, value in (*on.items(), *extra_body.items(), *off.items()):
+        on = dialect.thinking_on if request.effort else {}
+        return on, nearest_effort(request.effort, dialect.efforts)
+    off = {key: value for key, value in dialect.thinking_off.items() if key not in dialect.dropped}
+    return off, None if off else nearest_effort("none", dialect.efforts)
+
+
+def _needs_servers_budget(request: Request, dialect: Dialect) -> bool:
+    may_overthink = request.reasoning_tokens and request.reasoning_tokens < request.max_tokens
+    return bool(dialect.thinking_budget_field and may_overthink and not dialect.prefill)
+
+
+def _merge(settings: dict[str, Any], fields: dict[str, Any]) -> None:
+    for key, value in fields.items():
         both_objects = isinstance(value, dict) and isinstance(settings.get(key), dict)
         settings[key] = settings[key] | value if both_objects else value
-    opened = request.prefill and request.prefill.opens_call
-    in_text = [tool.name for tool in tools] if dialect.tool_format == "text" or opened else []
-    return Outgoing(request, dialect, settings, effort, wire, in_text)
 
 
 def nearest_effort(wanted: str | None, known: tuple[str, ...] | None) -> str | None:
@@ -92,6 +108,11 @@ def _with_supported_choice(request: Request, dialect: Dialect) -> Request:
     tools = [tool for tool in request.tools if choice in ("required", tool.name)]
     if forcing == "required":
         return replace(request, tools=tools, tool_choice="required")
+    return _forced_by_us(request, tools, dialect)
+
+
+def _forced_by_us(request: Request, tools: list[ToolSchema], dialect: Dialect) -> Request:
+    """Begin the call for the model, or else ask for it in words."""
     only = tools[0].name if len(tools) == 1 else None
     begun = request.prefill or prefill.EMPTY_THOUGHT
     if request.may_open_call and dialect.prefill and begun.closed and not begun.text:
@@ -108,9 +129,9 @@ def _turns(messages: Sequence[Message], index: int, sent: Outgoing, origin: str)
         written = text_tools.as_text(messages, index)
         if written and dialect.prefill:  # an open model, which thinks in tags
             written = text_tools.with_thought_in_text(written)
-        turns = sent.wire.turns([written], 0, dialect, origin) if written else []
+        turns = sent.api.turns([written], 0, dialect, origin) if written else []
     else:
-        turns = sent.wire.turns(messages, index, dialect, origin)
+        turns = sent.api.turns(messages, index, dialect, origin)
     return turns
 
 
@@ -123,12 +144,12 @@ class Encoder:
         self._tools_part = b""
 
     def encode(self, model: str, origin: str, outgoing: Outgoing) -> bytes:
-        request, dialect, wire = outgoing.request, outgoing.dialect, outgoing.wire
+        request, dialect, api = outgoing.request, outgoing.dialect, outgoing.api
         messages = list(request.messages)
         while len(messages) > 1 and messages[0].role == messages[1].role == "system":
             # Many chat templates allow only one.
             messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
-        if self._key != (key := (wire, origin, dialect)):
+        if self._key != (key := (api, origin, dialect)):
             self._key, self._messages = key, []
             self._tools, self._tools_part = (), b""
 
@@ -145,9 +166,11 @@ class Encoder:
         self._messages = messages
 
         if request.tools != self._tools:
-            tools = [wire.tool(schema) for schema in request.tools]
+            tools = [api.tool(schema) for schema in request.tools]
             self._tools = request.tools
             self._tools_part = b',"tools":' + to_json(tools) if tools else b""
-        head = to_json({"model": model, **outgoing.settings, wire.MESSAGES: []})[:-2]
-        begun = b"," + to_json(prefill.turn(request.prefill, dialect)) if request.prefill else b""
+        head = to_json({"model": model, **outgoing.settings, api.messages_field: []})[:-2]
+        begun = (
+            b"," + to_json(api.prefill_turn(request.prefill, dialect)) if request.prefill else b""
+        )
         return b"".join([head, *self._parts, begun, b"]", self._tools_part, b"}"])

@@ -7,21 +7,22 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
-from typing import Any, Literal
+from typing import Any, ClassVar
 
 from ...core.closing import SPILL_SAMPLE, is_spill
 from ...core.recovery.unparsed import find_printed
 from ...messages import ToolCall, Usage, too_deep
-from ...request import Delta, Reply, Request, deltas_of
-from ...thinking import RepetitionWatch
+from ...request import Delta, Prefill, Reply, Request, deltas_of
+from ...thinking import Stop, ThinkingPolicy, Watchers
 from ..providers import Dialect
 from .answer_wrapper import AnswerWrapper
 from .call_filter import CallFilter
 from .prefill import after_echo, starts_over, tag_of
 from .sse import LARGEST_DOCUMENT, BadReply, Frames
 from .think_tags import TAG_NAMES, ThinkTags
+from .usage import BYTES_PER_TOKEN, Seen, UsageNames, completed, reported, tokens_in
 
-_BYTES_PER_TOKEN = 4
+_BENEFIT_OF_DOUBT = 1.25  # for a server that counts the thought itself, as our count is rough
 _CUT = re.compile("length|max_(output_)?tokens|context_window")
 
 
@@ -34,10 +35,20 @@ class DraftCall:
 
 
 class Reader:
+    usage_names: ClassVar[UsageNames]
+
     def __init__(
-        self, request: Request, dialect: Dialect, text_tools: Sequence[str] = (), sent_at: float = 0
+        self,
+        request: Request,
+        dialect: Dialect,
+        text_tools: Sequence[str] = (),
+        sent_at: float = 0,
+        policy: ThinkingPolicy | None = None,
     ) -> None:
-        self.request, self.frames = request, Frames()
+        self.request = request
+        self.frames = Frames()
+
+        # What `read` fills in.
         self.finish_reason = self.id = self.model = self.form = ""
         self.error: Any = None
         self.rendered_prompt: str | None = None
@@ -48,35 +59,45 @@ class Reader:
         self.opaque: dict[str, Any] = {}
         self.pieces = 0
         """How many bits of output have come. Each is at least a token."""
-        self.thinking = self._repeating = self._recanted = False
+
+        # The output so far.
+        self.thinking = self._recanted = False
         self._thought: list[str] = []
         self._said: list[str] = []
         self._deltas: list[Delta] = []
-        self._bytes = self._thought_bytes = self._thought_pieces = 0
-        self._said_bytes = 0
+        self._bytes = self._thought_bytes = self._thought_pieces = self._said_bytes = 0
         self._sent_at = sent_at
         self.first_output: float | None = None
         self._thinking_span: tuple[float, float] | None = None
 
-        prefill = request.prefill
-        self._echoes = bool(prefill) and dialect.prefill == "fields" and not dialect.streams
-        self._server_budget = bool(dialect.thinking_budget_field and not dialect.prefill)
-        self._watch = RepetitionWatch(prefill.reasoning if prefill and not prefill.closed else "")
-        self._think_tags = ThinkTags(
-            inside=self._reopened_tag(dialect),
-            earlier=prefill.text if prefill and not self._echoes else "",
-        )
-        self._unparsed_prefill = bool(prefill) and dialect.prefill == "open_turn"
-        # A model whose thought was closed for it may think on, and close it a second time.
-        self._forced_shut = bool(dialect.thinking_budget_field or (prefill and prefill.closed))
-        self._may_spill = self._forced_shut and request.watch_for_spill
-        self._opening = prefill.text if prefill and prefill.opens_call else ""
-        self._continues_answer = bool(prefill and prefill.text and not self._opening)
+        self._expect_prefill(request.prefill, dialect)
         self._text_tools = text_tools
+        self._call_filter = CallFilter(self._opening) if text_tools else None
         self._wrapper = None
         if dialect.answer_tag:
             self._wrapper = AnswerWrapper(dialect.answer_tag, is_open=self._continues_answer)
-        self._call_filter = CallFilter(self._opening) if text_tools else None
+
+        allowance: float | None = request.reasoning_tokens
+        if allowance and dialect.thinking_budget_field and not dialect.prefill:
+            allowance = allowance * _BENEFIT_OF_DOUBT + 32
+        earlier = (
+            request.prefill.reasoning if request.prefill and not request.prefill.closed else ""
+        )
+        self._watchers = Watchers(earlier, allowance, policy)
+        self._watched = 0  # how many pieces of the thought they have seen
+
+    def _expect_prefill(self, prefill: Prefill | None, dialect: Dialect) -> None:
+        begun = prefill or Prefill("", "", closed=False, form="")
+        self._echoes = bool(prefill) and dialect.prefill == "fields" and not dialect.streams
+        self._unparsed_prefill = bool(prefill) and dialect.prefill == "open_turn"
+        self._think_tags = ThinkTags(
+            inside=self._reopened_tag(dialect), earlier="" if self._echoes else begun.text
+        )
+        # A model whose thought was closed for it may think on, and close it a second time.
+        self._forced_shut = bool(dialect.thinking_budget_field or begun.closed)
+        self._may_spill = self._forced_shut and self.request.watch_for_spill
+        self._opening = begun.text if begun.opens_call else ""
+        self._continues_answer = bool(begun.text and not self._opening)
 
     def _reopened_tag(self, dialect: Dialect) -> str:
         """The tag that a prefill has left open, if the rest of its thought comes as content."""
@@ -160,18 +181,27 @@ class Reader:
     def answering(self) -> bool:
         return bool(self._said or self.calls) and not self.thinking
 
-    def check_thinking(self) -> Literal["repetition", "allowance"] | None:
+    def check_thinking(self) -> Stop | None:
         """Why the thinking so far calls for hanging up, if it does."""
         if self.complete:
             return None
         if not self.thinking:
-            return "allowance" if self._may_spill and self._take_back_spill() else None
-        if self._repeating:
-            return "repetition"
-        allowance = self.request.reasoning_tokens or math.inf
-        # A server that counts for itself gets the benefit of our rough estimate.
-        most = allowance * 1.25 + 32 if self._server_budget else allowance
-        return "allowance" if self._thought_tokens > most else None
+            return Stop("allowance") if self._may_spill and self._take_back_spill() else None
+        return self._watch()
+
+    def check_cut_thought(self) -> Stop | None:
+        """The same, for a thought that the server's limit has ended first."""
+        if self.answering:
+            return None
+        stop = self._watch()
+        if stop and stop.reason:
+            return stop
+        # The allowance is left to the core, which now has the server's own count.
+        return Stop("repetition") if self._watchers.is_repeating() else None
+
+    def _watch(self) -> Stop | None:
+        new, self._watched = "".join(self._thought[self._watched :]), len(self._thought)
+        return self._watchers.feed(new, self._thought_tokens)
 
     def _take_back_spill(self) -> bool:
         """Count the answer so far as thought, if it is that and has passed the allowance."""
@@ -190,40 +220,33 @@ class Reader:
     @property
     def output_tokens(self) -> int:
         """An estimate of the output so far."""
-        return max(self.pieces, (self._thought_bytes + self._said_bytes) // _BYTES_PER_TOKEN)
+        return max(self.pieces, (self._thought_bytes + self._said_bytes) // BYTES_PER_TOKEN)
 
     @property
     def _thought_tokens(self) -> int:
         pieces = self._thought_pieces if self._said or self.calls else self.pieces
-        return max(pieces, -(-self._thought_bytes // _BYTES_PER_TOKEN))
+        return max(pieces, -(-self._thought_bytes // BYTES_PER_TOKEN))
 
     def reply(self, origin: str) -> Reply:
         reasoning, text = "".join(self._thought), "".join(self._said)
         reasoning, text, restarted = self._without_prefill(reasoning, text)
-        usage = self._usage(reasoning, text)
-        at_limit = not usage.totals_estimated and usage.output_tokens >= self.request.max_tokens
+        spent = self._usage(reasoning, text)
+        at_limit = not spent.totals_estimated and spent.output_tokens >= self.request.max_tokens
         truncated = at_limit or bool(_CUT.search(self.finish_reason))
         if self._think_tags.tag and not self.form and not (truncated or self._think_tags.inside):
             reasoning = reasoning.rstrip()
-        calls = [
+        calls = tuple(
             ToolCall.parse(call.id, call.name, "".join(call.pieces), call.signature or None)
             for call in self.calls
-        ]
-        if self._opening and text and not (restarted or calls):
-            text = self._opening + text
-        printed = None
-        # What follows an earlier part of the answer can be judged only together with it.
-        is_whole = self.complete and not (truncated or self._continues_answer)
-        if self._text_tools and is_whole and not calls:
-            printed = find_printed(text, self._text_tools)
-        if printed and printed.calls:
-            text, calls = printed.before, list(printed.calls)
+        )
+        if not calls:
+            text, calls = self._calls_in(text, restarted, truncated)
         return Reply(
             reasoning=reasoning,
             text=text,
-            tool_calls=tuple(calls),
-            calls_in_text=bool(printed and printed.calls),
-            usage=usage,
+            tool_calls=calls,
+            calls_in_text=bool(calls) and not self.calls,
+            usage=spent,
             truncated=truncated,
             finish_reason=self.finish_reason,
             form=self.form or self._think_tags.tag,
@@ -237,6 +260,20 @@ class Reader:
             seconds=monotonic() - self._sent_at,
             thinking=self._thinking_span,
         )
+
+    def _calls_in(
+        self, text: str, restarted: bool, truncated: bool
+    ) -> tuple[str, tuple[ToolCall, ...]]:
+        """The text before any calls that were agreed to come as text, and those calls."""
+        if self._opening and text and not restarted:
+            text = self._opening + text
+            # This call is plainly meant, whatever the model goes on to say about it.
+            calls, end, _ = text.rpartition("</tool_call>")
+            text = calls + end if end and not truncated else text
+        # What follows an earlier part of the answer can be judged only together with it.
+        is_whole = self.complete and not (truncated or self._continues_answer)
+        printed = find_printed(text, self._text_tools) if self._text_tools and is_whole else None
+        return printed if printed and printed.calls else (text, ())
 
     def check_depth(self, value: Any) -> Any:
         if too_deep(value):
@@ -261,7 +298,6 @@ class Reader:
             self._thought.append(text)
             self._thought_bytes += len(text.encode())
             self.thinking = True
-            self._repeating = self._repeating or self._watch.repeats_after(text)
             now = monotonic() - self._sent_at
             start = self._thinking_span[0] if self._thinking_span else self.first_output or now
             self._thinking_span = (0 if self.frames.whole else start, now)
@@ -275,61 +311,38 @@ class Reader:
             again = f"<{tag_of(prefill)}>"
             if self.form or reasoning.lstrip().startswith(again):
                 return reasoning.lstrip().removeprefix(again), text, True
-        if self._echoes:
-            new_reasoning = after_echo(prefill.reasoning, reasoning)
-            new_text = after_echo(prefill.text, text)
-            if new_reasoning is None or new_text is None:
-                return reasoning, text, True
-            if not (new_reasoning.strip() or new_text or self.calls) and _CUT.search(
-                self.finish_reason
-            ):
-                return reasoning, text, True  # the same words again, cut at the same place
-            reasoning, text = new_reasoning, new_text
-        elif starts_over(prefill.reasoning, reasoning) or starts_over(prefill.text, text):
+        if not (new := self._after(prefill, reasoning, text)):
             return reasoning, text, True
+        reasoning, text = new
         if prefill.closed and not reasoning.strip():
             reasoning = ""
         return reasoning, text, bool(prefill.text and reasoning and not self._recanted)
 
+    def _after(self, prefill: Prefill, reasoning: str, text: str) -> tuple[str, str] | None:
+        """What follows the prefill, or None if the reply does not follow it."""
+        if not self._echoes:
+            is_afresh = starts_over(prefill.reasoning, reasoning) or starts_over(prefill.text, text)
+            return None if is_afresh else (reasoning, text)
+        new_reasoning = after_echo(prefill.reasoning, reasoning)
+        new_text = after_echo(prefill.text, text)
+        if new_reasoning is None or new_text is None:
+            return None
+        if not (new_reasoning.strip() or new_text or self.calls) and _CUT.search(
+            self.finish_reason
+        ):
+            return None  # the same words again, cut at the same place
+        return new_reasoning, new_text
+
     def _usage(self, reasoning: str, text: str) -> Usage:
-        usage = self.usage
-        prompt = _count(usage, "prompt_tokens") or _count(usage, "input_tokens")
-        output = _count(usage, "completion_tokens") or _count(usage, "output_tokens")
-        thought = _count(usage, "reasoning_tokens") or _count(
-            usage.get("completion_tokens_details") or usage.get("output_tokens_details"),
-            "reasoning_tokens",
+        in_calls = sum(len(call.name) + sum(map(len, call.pieces)) for call in self.calls)
+        seen = Seen(
+            thought_bytes=len(reasoning.encode()),
+            other_bytes=len(text.encode()) + in_calls,
+            thought_pieces=0 if self._recanted else self._thought_pieces,
+            pieces=self.pieces,
         )
-        cached = _count(
-            usage.get("prompt_tokens_details") or usage.get("input_tokens_details"), "cached_tokens"
-        )
-        prompt += cached if cached > prompt else 0  # some count only what was not cached
-        if prompt and output and (hidden := _count(usage, "total_tokens") - prompt - output) > 0:
-            output, thought = output + hidden, thought or hidden  # Gemini counts thinking apart
-        other = len(text.encode()) + sum(len(c.name) + sum(map(len, c.pieces)) for c in self.calls)
-        written = len(reasoning.encode())
-        guessed = not prompt or (not output and bool(written + other))
-        if not output:
-            seen = max(self.pieces, -(-(written + other) // _BYTES_PER_TOKEN))
-            output = min(seen, self.request.max_tokens)
-        if _CUT.search(self.finish_reason) and not usage:
-            output = self.request.max_tokens
-        split = bool(reasoning) and not thought
-        if split:
-            thought = max(1, round(output * written / (written + other)))
-            if other and not self._recanted and written / 6 <= self._thought_pieces < output:
-                thought = self._thought_pieces  # the server streams token by token
-        cost = usage.get("cost")
-        return Usage(
-            prompt or self.request.prompt_tokens,
-            output,
-            min(thought, output),
-            cached,
-            cost if isinstance(cost, int | float) and cost >= 0 else None,
-            estimated=guessed or split,
-            totals_estimated=guessed,
-        )
-
-
-def _count(usage: Any, name: str) -> int:
-    value = usage.get(name) if isinstance(usage, dict) else None
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0
+        output = self.request.max_tokens
+        if self.usage or not _CUT.search(self.finish_reason):
+            output = min(tokens_in(seen), output)
+        counted = reported(self.usage, self.usage_names)
+        return completed(counted, seen, self.request.prompt_tokens, output)

@@ -15,8 +15,8 @@ from dataclasses import replace
 from ...core.closing import whole_sentences
 from ...messages import Message, ToolCall
 from ...request import ToolSchema
-from . import chat
 from .call_filter import CALL_TAG
+from .chat import ChatApi
 from .think_tags import TAG_NAMES
 
 # Run `make live` after any change: a few more words here, and SmolLM3 describes calls in prose.
@@ -56,7 +56,7 @@ def with_schemas(messages: Sequence[Message], tools: Sequence[ToolSchema]) -> li
     """The conversation, with the tools described at the end of its system message."""
     # With "properties" first, a small model nests its arguments under that word.
     typed = (replace(tool, parameters={"type": "object"} | tool.parameters) for tool in tools)
-    schemas = (_json(chat.tool(tool)) for tool in typed)
+    schemas = (_json(ChatApi().tool(tool)) for tool in typed)
     described = Message("system", _HOW_TO_CALL.format(schemas="\n".join(schemas)))
     start = next((i for i, m in enumerate(messages) if m.role != "system"), len(messages))
     return [*(messages[:start] or [_DEFAULT_INSTRUCTIONS]), described, *messages[start:]]

@@ -74,42 +74,55 @@ class ThinkTags:
         return self._out
 
     def _obey(self, closing: bool, name: str, following: str) -> bool:
+        """Act on a tag, or return False if it is only text."""
         if self.inside:
-            if not closing or name != self.inside or (self._last, following[:1]) == ("`", "`"):
-                return False
-            if self._held is None:
-                self.tag, self.inside, self._skip_space = name, "", not self._has_text
-            elif _MENTION.fullmatch(held := "".join(self._held)):
-                self._release(f"</{name}>")
-            else:
-                self._out.append(("reasoning", held))
-                self.tag, self.inside, self._held = name, "", None
-            self.lone_tag_counts &= _runs_on(following)
+            return closing and self._close(name, following)
+        if self._is_quoted(closing):
+            return False
+        return self._close_unopened(name, following) if closing else self._open(name)
+
+    def _is_quoted(self, closing: bool) -> bool:
+        position = self._position
+        if position.in_code():
             return True
-        if self._position.in_code():
-            return False
         # A thought that the prompt opened may draft a call before it closes. No other has one.
-        if self._position.in_call or (self._position.after_call and not closing):
-            self.lone_tag_counts &= closing
-            return False
-        line = self._position.line
-        if self._has_text and not line.strip() and line.startswith(("    ", "\t")):
-            self.lone_tag_counts &= closing  # indented code, whose closing tag is code too
-            return False
-        if closing:
-            if not (self.lone_tag_counts and _ends_a_trace(line, following)):
-                return False
-            self._out.append(("discard", ""))
-            self._position, self._has_text, self._skip_space = _Position(""), False, True
-            self.tag, self.lone_tag_counts = name, _runs_on(following)
-        elif name == "thought" and self._has_text:
+        in_call = position.in_call or (position.after_call and not closing)
+        is_indented = not position.line.strip() and position.line.startswith(("    ", "\t"))
+        if in_call or (self._has_text and is_indented):
+            self.lone_tag_counts &= closing  # an opening tag's pair is only text too
+            return True
+        return False
+
+    def _open(self, name: str) -> bool:
+        if name == "thought" and self._has_text:
             return False  # an ordinary word, so it counts only at the very start
-        elif line.strip():
+        if self._position.line.strip():
             self.inside, self._held = name, []
         else:
             self.tag, self.inside, self._skip_space = name, name, True
-        if not closing and self._has_text:
+        if self._has_text:
             self.lone_tag_counts = False  # there is an answer before it, which must not be lost
+        return True
+
+    def _close(self, name: str, following: str) -> bool:
+        if name != self.inside or (self._last, following[:1]) == ("`", "`"):
+            return False
+        if self._held is None:
+            self.tag, self.inside, self._skip_space = name, "", not self._has_text
+        elif _MENTION.fullmatch(held := "".join(self._held)):
+            self._release(f"</{name}>")
+        else:
+            self._out.append(("reasoning", held))
+            self.tag, self.inside, self._held = name, "", None
+        self.lone_tag_counts &= _runs_on(following)
+        return True
+
+    def _close_unopened(self, name: str, following: str) -> bool:
+        if not (self.lone_tag_counts and _ends_a_trace(self._position.line, following)):
+            return False
+        self._out.append(("discard", ""))
+        self._position, self._has_text, self._skip_space = _Position(""), False, True
+        self.tag, self.lone_tag_counts = name, _runs_on(following)
         return True
 
     def _emit(self, text: str) -> None:

@@ -1,23 +1,30 @@
-"""The default transport: aiohttp, on connections that all models of one event loop share."""
+"""The direct path: aiohttp, on connections that all models of one event loop share."""
 
 from __future__ import annotations
 
 import asyncio
-import os
-import ssl
-import sys
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
 from ...util.aio import loop_scope
-from .base import CONNECT_SECONDS, LARGEST_ERROR, Refused, Response, Unreachable, read_at_most
+from .base import (
+    CONNECT_SECONDS,
+    LARGEST_ERROR,
+    LOOPBACK,
+    Refused,
+    Response,
+    Unreachable,
+    free_socket,
+    read_at_most,
+    trusted_certificates,
+)
 
-_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_OUR_HEADERS = {"content-type": "application/json", "user-agent": "agentloop"}
 
 
 class AiohttpClient:
@@ -26,11 +33,11 @@ class AiohttpClient:
     errors: tuple[type[Exception], ...] = (aiohttp.ClientError, OSError)
 
     def __init__(self, base_url: str, headers: Mapping[str, str]) -> None:
-        self._base_url, self._headers = base_url, headers
+        self._base_url, self._headers = base_url, {**_OUR_HEADERS, **headers}
         self._pool = loop_scope().get(_Pool)
 
     def room(self) -> asyncio.Semaphore:
-        return self._pool.sockets()
+        return free_socket()
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
         return await self._send("POST", f"{self._base_url}/{path}", body, keep_alive)
@@ -70,7 +77,6 @@ class _Body:
 
 class _Pool:
     def __init__(self) -> None:
-        self._sockets: dict[int, asyncio.Semaphore] = {}
         # A header would not do: aiohttp pools a connection unless the server says "close" too.
         self.sessions = {
             keep_alive: aiohttp.ClientSession(
@@ -83,14 +89,6 @@ class _Pool:
         for session in self.sessions.values():
             loop_scope().cleanup.push_async_callback(session.close)
 
-    def sockets(self) -> asyncio.Semaphore:
-        """As many as the process may open now, less some for its files."""
-        limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else -1
-        if limit not in self._sockets:
-            most = max(limit - max(limit // 8, 32), 1) if limit > 0 else sys.maxsize
-            self._sockets[limit] = asyncio.Semaphore(most)
-        return self._sockets[limit]
-
 
 @lru_cache(256)
 def _route(address: str) -> dict[str, Any]:
@@ -98,19 +96,11 @@ def _route(address: str) -> dict[str, Any]:
     url = URL(address)
     route: dict[str, Any] = {"url": url, "allow_redirects": False}
     if url.scheme == "https":
-        route["ssl"] = _tls()
+        route["ssl"] = trusted_certificates()
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if proxy and url.host not in _LOOPBACK and not urllib.request.proxy_bypass(url.authority):
+    if proxy and url.host not in LOOPBACK and not urllib.request.proxy_bypass(url.authority):
         route["proxy"] = proxy if "://" in proxy else f"http://{proxy}"
         if not route["proxy"].lower().startswith(("http://", "https://")):
             raise Unreachable("a proxy variable is set, and only HTTP proxies can be used")
     return route
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    """The trust that the OpenAI SDK has: the system's store, or SSL_CERT_FILE."""
-    from httpx2 import create_ssl_context
-
-    return create_ssl_context()

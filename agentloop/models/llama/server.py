@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import atexit
 import os
 import re
@@ -19,6 +18,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from anyio import to_thread
+from tenacity import AsyncRetrying, retry_if_not_result, wait_fixed
 
 from ...errors import ConfigError, ModelError
 from ...util.extras import needs_extra
@@ -47,8 +47,9 @@ async def serve(source: str, window: int | None) -> tuple[str, str]:
     server = _servers.get(key)
     if not server or server.has_stopped:
         server = await to_thread.run_sync(start, abandon_on_cancel=True)
-    while server.is_loading and not await to_thread.run_sync(server.is_ready):
-        await asyncio.sleep(0.1)
+    if server.is_loading:  # `is_ready` raises if that takes too long
+        until_ready = AsyncRetrying(retry=retry_if_not_result(bool), wait=wait_fixed(0.1))
+        await until_ready(to_thread.run_sync, server.is_ready)
     return f"http://127.0.0.1:{server.port}/v1", server.key
 
 

@@ -1,0 +1,80 @@
+"""What a reply cost: as its server reports it, and by estimate where it does not."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from ...messages import Usage
+
+BYTES_PER_TOKEN = 4
+_MOST_BYTES_PER_TOKEN = 6
+
+
+class UsageNames(NamedTuple):
+    """Where each count may stand in a server's usage object, as paths with dots."""
+
+    input: tuple[str, ...]
+    output: tuple[str, ...]
+    reasoning: tuple[str, ...]
+    cached: tuple[str, ...]
+
+
+class Seen(NamedTuple):
+    """What arrived. Each piece of a stream is at least one token."""
+
+    thought_bytes: int
+    other_bytes: int
+    thought_pieces: int
+    pieces: int
+
+
+def reported(usage: dict[str, Any], names: UsageNames) -> Usage:
+    """A count that is missing is zero."""
+    prompt, output, thought, cached = (_count(usage, paths) for paths in names)
+    if cached > prompt:  # some count only what was not cached
+        prompt += cached
+    hidden = _count(usage, ("total_tokens",)) - prompt - output
+    if prompt and output and hidden > 0:  # Gemini counts thinking apart
+        output, thought = output + hidden, thought or hidden
+    cost = usage.get("cost")
+    is_priced = isinstance(cost, int | float) and cost >= 0
+    return Usage(prompt, output, thought, cached, cost if is_priced else None)
+
+
+def completed(usage: Usage, seen: Seen, prompt_estimate: int, output_estimate: int) -> Usage:
+    """The reported usage, with its gaps filled."""
+    has_output = bool(seen.thought_bytes + seen.other_bytes)
+    guessed = not usage.input_tokens or (has_output and not usage.output_tokens)
+    output = usage.output_tokens or output_estimate
+    must_split = bool(seen.thought_bytes) and not usage.reasoning_tokens
+    thought = _share_of_thought(seen, output) if must_split else usage.reasoning_tokens
+    return Usage(
+        usage.input_tokens or prompt_estimate,
+        output,
+        min(thought, output),
+        usage.cached_tokens,
+        usage.cost,
+        estimated=guessed or must_split,
+        totals_estimated=guessed,
+    )
+
+
+def tokens_in(seen: Seen) -> int:
+    return max(seen.pieces, -(-(seen.thought_bytes + seen.other_bytes) // BYTES_PER_TOKEN))
+
+
+def _share_of_thought(seen: Seen, output: int) -> int:
+    is_token_by_token = seen.thought_bytes / _MOST_BYTES_PER_TOKEN <= seen.thought_pieces < output
+    if seen.other_bytes and is_token_by_token:
+        return seen.thought_pieces
+    return max(1, round(output * seen.thought_bytes / (seen.thought_bytes + seen.other_bytes)))
+
+
+def _count(usage: dict[str, Any], paths: tuple[str, ...]) -> int:
+    for path in paths:
+        outer, _, name = path.rpartition(".")
+        holder = usage.get(outer) if outer else usage
+        value = holder.get(name) if isinstance(holder, dict) else None
+        if isinstance(value, int | float) and 0 < value < 2**40:
+            return int(value)
+    return 0

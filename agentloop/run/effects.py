@@ -1,0 +1,114 @@
+"""What the loop asks a runtime to do, as data, each with the type of its result.
+
+All but `deps` can be written as JSON, so on Temporal each is an activity. Their names, and the
+order in which the loop performs them, are part of every workflow's history.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+from ..context import RunContext, RunState
+from ..core import facts
+from ..core.spec import AgentSpec
+from ..messages import ToolCall
+from ..request import Reply, Request
+
+T = TypeVar("T")
+
+
+@dataclass
+class Effect(Generic[T]):
+    name: ClassVar[str]
+    context: RunContext
+
+
+@dataclass
+class Callback(Effect[T]):
+    """An effect that is the user's own code, and so must be held to the run's time limit."""
+
+    seconds: float | None = field(kw_only=True)
+
+
+@dataclass
+class Describe(Effect[AgentSpec]):
+    name = "describe"
+    need_price: bool
+
+
+@dataclass
+class Ask(Effect[facts.Replied]):
+    name = "ask"
+    request: Request
+
+
+@dataclass
+class Choose(Callback[str]):
+    name = "choose"
+    context: RunState
+
+
+@dataclass
+class NeedsApproval(Callback[bool | facts.ToolFinished]):
+    """Gives the call's result instead, if its arguments are not valid."""
+
+    name = "needs_approval"
+    call: ToolCall
+
+
+@dataclass
+class Approve(Effect[facts.Decided | None]):
+    """Waits for a person, which is not the run's time. None pauses the run."""
+
+    name = "approve"
+    call: ToolCall
+
+
+@dataclass
+class RunTool(Effect[facts.ToolFinished | None]):
+    """Gives None, and runs nothing, if the call is not approved and turns out to need it."""
+
+    name = "run_tool"
+    call: ToolCall
+    is_approved: bool
+    seconds: float | None
+
+
+@dataclass
+class Check(Callback[facts.Checked]):
+    name = "check"
+    answer: str | dict[str, Any]
+
+
+@dataclass
+class BeforeRequest(Callback[None]):
+    name = "before_request"
+    request: Request
+
+
+@dataclass
+class AfterReply(Callback[None]):
+    name = "after_reply"
+    reply: Reply
+
+
+@dataclass
+class BeforeTool(Callback[str | None]):
+    """Gives a reason to refuse the call, if a hook has one."""
+
+    name = "before_tool"
+    call: ToolCall
+
+
+@dataclass
+class AfterTool(Callback[facts.ToolFinished]):
+    name = "after_tool"
+    call: ToolCall
+    result: facts.ToolFinished
+
+
+ALL: tuple[type[Effect[Any]], ...] = (
+    Describe, Ask, Choose, NeedsApproval, Approve, RunTool, Check,
+    BeforeRequest, AfterReply, BeforeTool, AfterTool,
+)  # fmt: skip
