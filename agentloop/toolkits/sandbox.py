@@ -113,23 +113,31 @@ def toolchains(root: Path) -> list[str]:
     found = [Path("/", name) for name in _SYSTEM] + [home / name for name in _IN_HOME]
     found += [path for pattern in _SETTINGS for path in Path("/etc").glob(pattern)]
     for folder in _program_folders(root):
-        found.append(folder)
-        if folder.name not in ("bin", "shims"):
-            continue
-        prefix = folder.parent
-        if any((prefix / sign).exists() for sign in _WHOLE_PREFIX_IF) and prefix != home / ".local":
-            found.append(prefix)
-        if prefix != home and any(found for sign in _TOOLCHAIN_IF for found in prefix.glob(sign)):
-            found += [prefix / part for part in _PARTS]
-    safe = {
-        path
-        for path in found
-        if path.exists()
-        and not path.is_relative_to(root)
-        and not any(private.is_relative_to(path.resolve()) for private in (home, root))
-    }
+        found += [folder, *_installation_of(folder, home)]
+    safe = {path for path in found if _is_safe_to_show(path, root, home)}
     safe |= {Path("/usr")}  # even if the project is in it
     return sorted(str(path) for path in safe if safe.isdisjoint(path.parents))
+
+
+def _installation_of(folder: Path, home: Path) -> Iterator[Path]:
+    """What the programs in `folder` need beside it, such as their libraries."""
+    if folder.name not in ("bin", "shims"):
+        return
+    prefix = folder.parent
+    if prefix != home / ".local" and _has_any(prefix, _WHOLE_PREFIX_IF):
+        yield prefix
+    if prefix != home and _has_any(prefix, _TOOLCHAIN_IF):
+        yield from (prefix / part for part in _PARTS)
+
+
+def _has_any(folder: Path, patterns: Sequence[str]) -> bool:
+    return any(any(folder.glob(pattern)) for pattern in patterns)
+
+
+def _is_safe_to_show(path: Path, root: Path, home: Path) -> bool:
+    if not path.exists() or path.is_relative_to(root):
+        return False
+    return not any(private.is_relative_to(path.resolve()) for private in (home, root))
 
 
 def _program_folders(root: Path) -> Iterator[Path]:
