@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import sys
+import tempfile
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL
 from typing import Any
 from urllib.parse import urlencode, urlsplit
+
+import anyio
 
 from ..errors import ConfigError, check_positive
 from ..tools.tool import Tool, ToolError
@@ -79,7 +82,7 @@ class Web:
         """
         if offset <= 0 or (text := self._pages.get(url)) is None:
             try:
-                async with asyncio.timeout(self._timeout):
+                with anyio.fail_after(self._timeout):
                     final_url, kind, charset, body = await self._gate.get(url)
                     text = await _text_of(kind, charset, final_url, body)
             except TimeoutError:
@@ -100,7 +103,7 @@ class Web:
             query: What to search for.
         """
         try:
-            async with asyncio.timeout(self._timeout):
+            with anyio.fail_after(self._timeout):
                 hits = await (self._ask_searxng(query) if self._searxng else _ask_ddgs(query))
         except TimeoutError:
             raise ToolError(f"the search took more than {self._timeout:g} seconds.") from None
@@ -126,7 +129,10 @@ def source_of(page: str) -> str:
 async def _ask_ddgs(query: str) -> list[tuple[str, str, str]]:
     with needs_extra("web"):
         from ddgs import DDGS
-    results = await asyncio.to_thread(lambda: DDGS().text(query, max_results=2 * _RESULTS))
+    results = await anyio.to_thread.run_sync(
+        lambda: DDGS().text(query, max_results=2 * _RESULTS),
+        abandon_on_cancel=True,  # or the timeout would wait for the thread
+    )
     return [(result["title"], result["href"], result["body"]) for result in results]
 
 
@@ -148,20 +154,31 @@ async def _text_of(kind: str, charset: str, url: str, body: bytes) -> str:
         charset,
         url,
     ]
-    process = await asyncio.create_subprocess_exec(
-        *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
-    )
-    try:
-        text = (await process.communicate(body))[0].decode().strip()
-    finally:
-        if process.returncode is None:
-            process.kill()
-            await process.wait()
-    if process.returncode or not text:
+    text = await _output_of(command, body)
+    if not text:
         raise ToolError(
             f"{url} has no readable text. It may be damaged, scanned or need JavaScript."
         )
     return text
+
+
+async def _output_of(command: list[str], body: bytes) -> str:
+    """What a program prints for `body`, or nothing if it fails. Cancelling kills it."""
+    # A file, because writing to a pipe fails if the program ends before it has read everything.
+    with tempfile.TemporaryFile() as document:
+        document.write(body)
+        document.seek(0)
+        process = await anyio.open_process(command, stdin=document, stderr=DEVNULL)
+    async with process:
+        assert process.stdout
+        try:
+            output = b"".join([chunk async for chunk in process.stdout])
+            code = await process.wait()
+        finally:
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    process.kill()
+    return output.decode().strip() if code == 0 else ""
 
 
 def _remember(recent: OrderedDict[str, Any], key: str, value: object, most: int) -> None:
