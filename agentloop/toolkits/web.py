@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import urlencode, urlsplit
 
 import anyio
+from anyio import to_thread
 
 from ..errors import ConfigError, check_positive
 from ..tools.tool import Tool, ToolError
@@ -129,7 +130,7 @@ def source_of(page: str) -> str:
 async def _ask_ddgs(query: str) -> list[tuple[str, str, str]]:
     with needs_extra("web"):
         from ddgs import DDGS
-    results = await anyio.to_thread.run_sync(
+    results = await to_thread.run_sync(
         lambda: DDGS().text(query, max_results=2 * _RESULTS),
         abandon_on_cancel=True,  # or the timeout would wait for the thread
     )
