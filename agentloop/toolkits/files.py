@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import codecs
+import errno
+import io
 import os
 import re
-import secrets
 import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from pathspec import GitIgnoreSpec
 
 from ..tools.tool import Tool, ToolError
-from .workspace import Workspace
+from .edits import NEWLINE, edited
+from .folder import Folder
+from .workspace import Opener, Workspace, refuse_secret
 
 _PAGE_CHARACTERS = 40_000
 _LONGEST_LINE = 10_000
@@ -27,7 +31,6 @@ _LARGEST_WHOLE = 16 * 2**20  # edits and searches hold a file in memory
 _MOST_FILES = 1000
 _MOST_MATCHES = 200
 _SEARCH_SECONDS = 30
-_NEWLINE = re.compile(r"\r\n|\r|\n")
 _changing = threading.Lock()  # parallel runs may edit one file
 
 
@@ -63,8 +66,8 @@ class Files:
         """
         if offset < 0 or limit < 1:
             raise ToolError("offset counts from 1, and limit must be 1 or more.")
-        file, shown, size, number = self._text_file(path, _LARGEST_READ), list[str](), 0, 0
-        with file.open(encoding="utf-8-sig", errors="replace") as text:
+        shown, size, number = list[str](), 0, 0
+        with self._open_text(path, _LARGEST_READ) as text:
             for number, line in enumerate(_lines(text), 1):
                 if number < offset:
                     continue
@@ -87,13 +90,16 @@ class Files:
             content: The whole text.
         """
         file = self._workspace.resolve(path, writing=True)
-        if any(parent.is_file() for parent in file.parents):
-            raise ToolError(f"{path} would be inside a file, not a folder.")
-        if path.endswith("/") or (file.exists() and not file.is_file()):
-            raise ToolError(f"{path} is a folder or a special file.")
-        with _changing:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            _replace(file, content.encode())
+        workspace = self._workspace
+        with _changing, _explaining_errors(path):
+            parents = (parent for parent in file.parents if parent.is_relative_to(self.root))
+            if any(stat.S_ISREG(workspace.mode(parent)) for parent in parents):
+                raise ToolError(f"{path} would be inside a file, not a folder.")
+            mode = workspace.mode(file)
+            if path.endswith("/") or (mode and not stat.S_ISREG(mode)):
+                raise ToolError(f"{path} is a folder or a special file.")
+            with workspace.folder(file.parent, create=True) as folder:
+                _replace(folder, file.name, content.encode())
         return f"Wrote {len(content.splitlines())} lines to {path}."
 
     def edit_file(self, path: str, old: str, new: str) -> str:
@@ -106,16 +112,14 @@ class Files:
         """
         if not old:
             raise ToolError("old is empty. To create a file, use write_file.")
-        self._workspace.resolve(path, writing=True)
-        with _changing:
-            file = self._text_file(path, _LARGEST_WHOLE)
-            text = file.read_bytes().decode(errors="surrogateescape")  # any byte survives this
-            if not new.isascii() and re.search("[\udc80-\udcff]", text):
-                raise ToolError(f"{path} is not UTF-8, so only ASCII text can be put in it.")
-            start, end = _only_match(text, old, path)
-            changed = text[:start] + _with_endings(new, text, start, end) + text[end:]
-            _replace(file, changed.encode(errors="surrogateescape"))
-        return f"Edited {path} at line {len(_NEWLINE.findall(text, 0, start)) + 1}."
+        file = self._workspace.resolve(path, writing=True)
+        with _changing, _explaining_errors(path):
+            with self._open(file, path, _LARGEST_WHOLE) as data:
+                text = data.read().decode(errors="surrogateescape")  # any byte survives this
+            changed, line = edited(text, old, new, path)
+            with self._workspace.folder(file.parent) as folder:
+                _replace(folder, file.name, changed.encode(errors="surrogateescape"))
+        return f"Edited {path} at line {line}."
 
     def list_files(self, pattern: str = "*") -> str:
         """List the project's files, leaving out those that git ignores.
@@ -131,9 +135,10 @@ class Files:
             "/" in glob and (self.root / glob.lstrip("/")).exists()
         ):  # a path counts, even if ignored
             start, matches = self._workspace.resolve(glob.lstrip("/")), bool
-        if start.is_file():
+        if stat.S_ISREG(self._workspace.mode(start)):
             return glob
-        found = list(islice(self._workspace.files(start, matches), _MOST_FILES + 1))
+        names = (name for name, _ in self._workspace.files(start, matches))
+        found = list(islice(names, _MOST_FILES + 1))
         if len(found) > _MOST_FILES:
             found[-1] = f"[Only the first {_MOST_FILES} are listed. Use a narrower pattern.]"
         return "\n".join(found) or f"[No file matches {pattern}, unless one that is ignored.]"
@@ -151,20 +156,15 @@ class Files:
             compiled = regex.compile(pattern, regex.MULTILINE)
         except regex.error as error:
             raise ToolError(f"that is not a regular expression: {error}.") from None
-        start, deadline = self._workspace.resolve(path), time.monotonic() + _SEARCH_SECONDS
-        if not start.is_dir():
-            names = iter([self._text_file(path, _LARGEST_WHOLE).relative_to(self.root).as_posix()])
-        else:
-            names = self._workspace.files(start)
+        files, deadline = self._files_to_search(path), time.monotonic() + _SEARCH_SECONDS
         found: list[str] = []
         skipped: list[str] = []
         try:
-            for name in names:
+            for name, opener in files:
                 if time.monotonic() > deadline:
                     raise TimeoutError
-                for number, line in _matching_lines(
-                    compiled, _searchable(f"{self.root}/{name}", name, skipped)
-                ):
+                text = _searchable(opener, name, skipped)
+                for number, line in _matching_lines(compiled, text):
                     if len(found) == _MOST_MATCHES:
                         return "\n".join([*found, "[There are more matches. Narrow the search.]"])
                     found.append(f"{name}:{number}:{line}")
@@ -175,23 +175,43 @@ class Files:
 
     def text_of(self, path: str) -> str:
         """A file's whole text, under the same rules as the tools. Raises `ToolError`."""
-        return self._text_file(path, _LARGEST_WHOLE).read_text("utf-8-sig", "replace")
+        with self._open_text(path, _LARGEST_WHOLE) as text:
+            return text.read()
 
-    def _text_file(self, path: str, largest: int) -> Path:
-        file = self._workspace.resolve(path)
-        if not file.exists():
-            siblings = file.parent.iterdir() if file.parent.is_dir() else ()
-            twin = next((s.name for s in siblings if s.name.lower() == file.name.lower()), None)
-            hint = f"There is a {twin}: letter case matters." if twin else "Try list_files."
-            raise ToolError(f"{path} does not exist. {hint}")
-        if not file.is_file():
-            what = "a folder. Use list_files" if file.is_dir() else "a special file, such as a pipe"
-            raise ToolError(f"{path} is {what}.")
-        with file.open("rb") as data:
-            problem = _why_unreadable(data.read(8192), file.stat().st_size, largest)
-        if problem:
+    def _files_to_search(self, path: str) -> Iterator[tuple[str, Opener]]:
+        start = self._workspace.resolve(path)
+        with _explaining_errors(path):
+            if stat.S_ISDIR(self._workspace.mode(start)):
+                return self._workspace.files(start)
+        self._open(start, path, _LARGEST_WHOLE).close()  # a file that was named gets a refusal
+        name = start.relative_to(self.root).as_posix()
+        return iter([(name, partial(self._workspace.open, start))])
+
+    def _open_text(self, path: str, largest: int) -> TextIO:
+        data = self._open(self._workspace.resolve(path), path, largest)
+        return io.TextIOWrapper(data, encoding="utf-8-sig", errors="replace")
+
+    def _open(self, file: Path, path: str, largest: int) -> BinaryIO:
+        """Open a text file, or say why not. `path` is what the model called it."""
+        with _explaining_errors(path):
+            mode = self._workspace.mode(file)
+            if not mode:
+                raise ToolError(f"{path} does not exist. {self._hint_for_missing(file)}")
+            if stat.S_ISDIR(mode):
+                raise ToolError(f"{path} is a folder. Use list_files.")
+            if not (stat.S_ISREG(mode) or stat.S_ISLNK(mode)):
+                raise ToolError(f"{path} is a special file, such as a pipe.")
+            data = self._workspace.open(file)
+        if problem := _why_unreadable(data, largest):
+            data.close()
             raise ToolError(f"{path} is {problem}.")
-        return file
+        return data
+
+    def _hint_for_missing(self, file: Path) -> str:
+        for sibling in self._workspace.entries(file.parent):
+            if sibling.name.lower() == file.name.lower():
+                return f"There is a {sibling.name}: letter case matters."
+        return "Try list_files."
 
 
 def _glob(pattern: str) -> Callable[[str], bool]:
@@ -220,7 +240,9 @@ def _matching_lines(pattern: Any, text: str) -> Iterator[tuple[int, str]]:
         position, number = end + 1, number + 1
 
 
-def _why_unreadable(head: bytes, size: int, largest: int) -> str | None:
+def _why_unreadable(data: BinaryIO, largest: int) -> str | None:
+    head, size = data.read(8192), os.fstat(data.fileno()).st_size
+    data.seek(0)
     if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "saved as UTF-16. Convert it to UTF-8 first"
     if b"\0" in head:
@@ -228,14 +250,12 @@ def _why_unreadable(head: bytes, size: int, largest: int) -> str | None:
     return f"too large ({size:,} bytes; the limit is {largest:,})" if size > largest else None
 
 
-def _searchable(file: str, name: str, skipped: list[str]) -> str:
+def _searchable(opener: Opener, name: str, skipped: list[str]) -> str:
     try:
-        with open(file, "rb") as data:
-            head = data.read(8192)
-            size = len(head) if len(head) < 8192 else os.fstat(data.fileno()).st_size
-            if not (problem := _why_unreadable(head, size, _LARGEST_WHOLE)):
-                text = (head + data.read()).decode("utf-8-sig", "replace")
-                return _NEWLINE.sub("\n", text) if "\r" in text else text
+        with opener() as data:
+            if not (problem := _why_unreadable(data, _LARGEST_WHOLE)):
+                text = data.read().decode("utf-8-sig", "replace")
+                return NEWLINE.sub("\n", text) if "\r" in text else text
     except OSError as error:
         problem = error.strerror or "unreadable"
     if "binary" not in problem:
@@ -253,58 +273,21 @@ def _lines(text: TextIO) -> Iterator[str]:
         yield line.rstrip("\n") + (f" [... {cut:,} more characters in this line]" if cut else "")
 
 
-def _only_match(text: str, old: str, path: str) -> tuple[int, int]:
-    """Where `old` stands, whatever line endings it and the file have."""
-    plain, wanted = _NEWLINE.sub("\n", text), _NEWLINE.sub("\n", old)
-    if (start := plain.find(wanted)) < 0:
-        if "\ufffd" in old:
-            raise ToolError(f"{path} is not UTF-8. Choose a passage with no \ufffd in it.")
-        raise ToolError(f"old was not found in {path}. Read the file, and copy the text exactly.")
-    if plain.find(wanted, start + 1) >= 0:
-        raise ToolError(f"old occurs more than once in {path}. Include more of the text around it.")
-
-    def in_original(position: int) -> int:
-        for pair in re.finditer("\r\n", text):
-            if pair.start() >= position:
-                break
-            position += 1
-        return position
-
-    return in_original(start), in_original(start + len(wanted))
-
-
-def _with_endings(new: str, text: str, start: int, end: int) -> str:
-    """Lines that an edit keeps at either end keep their endings. Others end as the ones nearby."""
-    old_lines, old_endings = _NEWLINE.split(text[start:end]), _NEWLINE.findall(text, start, end)
-    *lines, last = _NEWLINE.split(new)
-    nearby = re.compile(r"\r?\n").search(text, start) or _NEWLINE.search(text)
-    endings = [nearby[0] if nearby else "\n"] * len(lines)
-    if len(lines) == len(old_endings):
-        endings = old_endings
-    for places in (range(len(lines)), range(-1, -len(lines) - 1, -1)):
-        for place, _ in zip(places, old_endings, strict=False):
-            if lines[place] != old_lines[place if place >= 0 else place - 1]:
-                break
-            endings[place] = old_endings[place]
-    return "".join(map(str.__add__, lines, endings)) + last
-
-
-def _replace(file: Path, data: bytes) -> None:
-    """Write all or nothing, keeping the file's mode and owner."""
-    before = file.stat() if file.exists() else None
+def _replace(folder: Folder, name: str, data: bytes) -> None:
+    refuse_secret(name)
+    before = folder.status(name)
+    if before and not stat.S_ISREG(before.st_mode):
+        raise ToolError(f"{name} is a folder or a special file.")
     if before and not before.st_mode & 0o222:
-        raise ToolError(f"{file.name} is read-only.")
-    temporary = file.with_name(f".{secrets.token_hex(6)}.tmp")
-    mode = 0o600 if before else 0o666
+        raise ToolError(f"{name} is read-only.")
+    folder.replace(name, data, before)
+
+
+@contextmanager
+def _explaining_errors(path: str) -> Iterator[None]:
     try:
-        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as out:
-            out.write(data)
-            out.flush()
-            os.fsync(out.fileno())
-        if before:
-            if hasattr(os, "chown") and os.geteuid() == 0:
-                os.chown(temporary, before.st_uid, before.st_gid)
-            temporary.chmod(stat.S_IMODE(before.st_mode))
-        temporary.replace(file)
-    finally:
-        temporary.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR):  # how a link fails to open
+            raise ToolError(f"{path} changed as it was opened, or is a loop of links.") from None
+        raise ToolError(f"{path} could not be used: {error.strerror}.") from None

@@ -7,12 +7,13 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+HIDDEN_NOTICE = Path(__file__).with_name("hidden.txt")
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store", "opt/homebrew")
 # Not all of /etc, which also holds host keys, password hashes and registry tokens.
 _SETTINGS = (
@@ -48,10 +49,12 @@ _MACOS_SYSTEM = (
 class Policy:
     readable: Sequence[str]
     writable: Sequence[str]
-    frozen: Sequence[str]
+    frozen: Sequence[str] = ()
     """Read-only, though inside a writable folder."""
-    hidden: Sequence[str]
-    network: bool
+    hidden: Sequence[str] = ()
+    network: bool = False
+    replaced: Mapping[str, str] = field(default_factory=dict)
+    """For a folder, the one to show in its place. Without bubblewrap it is only hidden."""
 
 
 @cache
@@ -70,11 +73,19 @@ def find_sandbox() -> str | None:
     return program if program and _works(program, *trial) else None
 
 
-def confined(sandbox: str, policy: Policy, scratch: str) -> list[str]:
-    """The arguments that go before a command. `scratch` is its private temporary folder."""
-    if Path(sandbox).name == "sandbox-exec":
+def is_bubblewrap(sandbox: str) -> bool:
+    return Path(sandbox).name != "sandbox-exec"
+
+
+def confined(sandbox: str, policy: Policy, scratch: str, options: Sequence[str] = ()) -> list[str]:
+    """The arguments that go before a command.
+
+    `scratch` is its private temporary folder, and `options` are more options for bubblewrap.
+    """
+    if not is_bubblewrap(sandbox):
         return [sandbox, "-p", _profile(policy, scratch)]
     command = [sandbox, "--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"]
+    command += options
     command += ["--share-net"] if policy.network else []
     command += ["--proc", "/proc", "--dev", "/dev", "--bind", scratch, "/tmp"]
     command += ["--tmpfs", str(Path.home())] if Path.home() != Path("/") else []
@@ -83,7 +94,9 @@ def confined(sandbox: str, policy: Policy, scratch: str) -> list[str]:
     for path, how in sorted(mounts + [(p, "--bind") for p in policy.writable], key=lambda m: m[0]):
         command += [how, path, path]
     for path in policy.hidden:
-        command += ["--ro-bind", str(Path(__file__).with_name("hidden.txt")), path]
+        command += ["--ro-bind", str(HIDDEN_NOTICE), path]
+    for path, stand_in in policy.replaced.items():
+        command += ["--ro-bind", stand_in, path]
     return [*command, "--remount-ro", "/", "--chdir", policy.writable[0], "--"]
 
 
@@ -93,6 +106,7 @@ def _profile(policy: Policy, scratch: str) -> str:
         return " ".join(f"(subpath {path})" for path in quoted)
 
     temporary = (scratch, "/dev/null", "/dev/fd")
+    hidden = (*policy.hidden, *policy.replaced)
     rules = [
         "(version 1) (deny default) (allow process-fork process-exec sysctl-read)",
         "(allow signal (target same-sandbox)) (allow file-read-metadata)",
@@ -101,7 +115,7 @@ def _profile(policy: Policy, scratch: str) -> str:
         f"(allow file-read* {under(*_MACOS_SYSTEM, *policy.readable)})",
         f"(allow file-read* file-write* {under(*policy.writable, *temporary)})",
         f"(deny file-write* {under(*policy.frozen)})" if policy.frozen else "",
-        f"(deny file-read* file-write* {under(*policy.hidden)})" if policy.hidden else "",
+        f"(deny file-read* file-write* {under(*hidden)})" if hidden else "",
         "(allow network* system-socket)" if policy.network else "",
     ]
     return "\n".join(rules)

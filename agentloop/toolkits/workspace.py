@@ -1,34 +1,27 @@
-"""A folder that a model may work in, and the rules that Files and Shell both keep to."""
+"""A folder that a model may work in, and the paths in it that the model may reach."""
 
 from __future__ import annotations
 
 import fnmatch
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
+from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from pathspec import GitIgnoreSpec
 
 from ..errors import ConfigError
 from ..tools.tool import ToolError
+from .folder import Entry, Folder, open_folder
+from .protected import is_git, is_secret, is_secret_name
 
-_SECRET = re.compile(
-    r"(?!.*\.(?:example|sample|template|[jt]sx?|[cm][jt]s|py|md)$)(?:\.envrc|.*\.env)(?:[._~#-].*)?",
-    re.I,
-)
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
+Opener = Callable[[], BinaryIO]
 _Rules = tuple[tuple[int, re.Pattern[str], GitIgnoreSpec], ...]
-
-
-def is_git(name: str) -> bool:
-    return name.lower() == ".git"
-
-
-def is_secret(path: str) -> bool:
-    """A folder with such a name is usually a virtual environment, and holds no secret."""
-    return bool(_SECRET.fullmatch(os.path.basename(path))) and not os.path.isdir(path)
 
 
 class Workspace:
@@ -38,7 +31,7 @@ class Workspace:
             raise ConfigError(f"The root {self.root} is not a folder. Create it first.")
 
     def resolve(self, path: str, *, writing: bool = False) -> Path:
-        """Where a path really leads, if the model may go there."""
+        """Where a path really leads, if the model may go there. Reach it through `folder`."""
         if "\0" in path:
             raise ToolError("a path cannot contain a NUL character.")
         named = self.root / path
@@ -54,66 +47,99 @@ class Workspace:
             raise ToolError(f"{path} is in .git, which is read-only.")
         return real
 
-    def protected(self) -> tuple[list[str], list[str]]:
-        """Every `.git` and every secret file, ignored or not."""
-        repositories, secrets, folders = [], [], [str(self.root)]
-        while folders:
-            for entry in _entries(folders.pop()):
-                if is_git(entry.name):
-                    repositories.append(entry.path)
-                elif entry.is_dir(follow_symlinks=False):
-                    folders.append(entry.path)
-                elif "env" in entry.name.lower() and is_secret(entry.path):
-                    secrets.append(entry.path)
-        return repositories, secrets
+    def folder(self, real: Path, *, create: bool = False) -> AbstractContextManager[Folder]:
+        """Open a folder that `resolve` gave. Raises `OSError` if it has since become a link."""
+        return open_folder(self.root, real, create=create)
 
-    def files(self, start: Path, wanted: Callable[[str], bool] = bool) -> Iterator[str]:
-        """The files under `start` that no ignore file excludes, in order, relative to the root."""
-        rules: _Rules = ()
-        prefix = ""
-        for part in start.relative_to(self.root).parts:
-            rules, prefix = self._with_rules_of(prefix, rules), f"{prefix}{part}/"
-        if any(map(is_git, prefix.split("/"))):
+    def mode(self, real: Path) -> int:
+        """The type and permissions of what `resolve` gave, or 0 if it is not there."""
+        if real == self.root:
+            return stat.S_IFDIR
+        with suppress(FileNotFoundError, NotADirectoryError), self.folder(real.parent) as folder:
+            if status := folder.status(real.name):
+                return status.st_mode
+        return 0
+
+    def open(self, real: Path) -> BinaryIO:
+        """Open a file that `resolve` gave, to read it."""
+        refuse_secret(real.name)
+        with self.folder(real.parent) as folder:
+            return folder.open(real.name)
+
+    def entries(self, real: Path) -> list[Entry]:
+        with suppress(OSError), self.folder(real) as folder:
+            return sorted(folder.entries())
+        return []
+
+    def files(
+        self, start: Path, wanted: Callable[[str], bool] = bool
+    ) -> Iterator[tuple[str, Opener]]:
+        """The files under `start` that no ignore file excludes, in order.
+
+        Each comes as its name relative to the root, and a way to open it before taking the next.
+        """
+        parts = start.relative_to(self.root).parts
+        if any(map(is_git, parts)):
             return
-        if prefix and any(spec.match_file(prefix[at:]) for at, _, spec in rules):
-            rules = ()  # an ignored folder was asked for by name
-        folders = [(prefix, rules)]
+        folders = [self._rules_above(parts)]
         while folders:
             prefix, rules = folders.pop()
-            entries = sorted(_entries(f"{self.root}/{prefix}"), key=lambda entry: entry.name)
-            if any(entry.name in (".git", *_IGNORE_FILES) for entry in entries):
-                rules = self._with_rules_of(prefix, rules)
             below = []
-            for entry in entries:
-                path = prefix + entry.name
-                if is_git(entry.name):
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    if not _is_ignored(f"{path}/", rules):
-                        below.append((f"{path}/", rules))
-                elif wanted(path) and self._is_visible(entry) and not _is_ignored(path, rules):
-                    yield path
+            with suppress(OSError), self.folder(self.root / prefix) as folder:
+                entries = sorted(folder.entries())
+                if any(entry.name in (".git", *_IGNORE_FILES) for entry in entries):
+                    rules = self._with_rules_of(prefix, rules)
+                for entry in entries:
+                    path = prefix + entry.name
+                    if is_git(entry.name):
+                        continue
+                    if entry.is_folder:
+                        if not _is_ignored(f"{path}/", rules):
+                            below.append((f"{path}/", rules))
+                    elif wanted(path) and not _is_ignored(path, rules):
+                        opener = self._opener(folder, entry, path)
+                        if opener:
+                            yield path, opener
             folders += reversed(below)
 
-    def _is_visible(self, entry: os.DirEntry[str]) -> bool:
-        if not entry.is_symlink():
-            return entry.is_file() and not ("env" in entry.name.lower() and is_secret(entry.path))
-        with suppress(ToolError, OSError):
-            return self.resolve(entry.path).is_file()
-        return False
+    def _rules_above(self, parts: tuple[str, ...]) -> tuple[str, _Rules]:
+        """A folder's prefix, and the ignore rules that it inherits."""
+        rules: _Rules = ()
+        prefix = ""
+        for part in parts:
+            rules, prefix = self._with_rules_of(prefix, rules), f"{prefix}{part}/"
+        if any(spec.match_file(prefix[at:]) for at, _, spec in rules):
+            rules = ()  # an ignored folder was asked for by name
+        return prefix, rules
+
+    def _opener(self, folder: Folder, entry: Entry, path: str) -> Opener | None:
+        """None for what is hidden, is not a regular file, or leads out."""
+        if entry.is_file and not is_secret_name(entry.name):
+            return partial(folder.open, entry.name)
+        if entry.is_link:
+            with suppress(ToolError, OSError):
+                real = self.resolve(path)
+                if stat.S_ISREG(self.mode(real)):
+                    return partial(self.open, real)
+        return None
 
     def _with_rules_of(self, prefix: str, rules: _Rules) -> _Rules:
         patterns = []
         for name in _IGNORE_FILES:
-            with suppress(ToolError, OSError):
-                if (file := self.resolve(prefix + name)).is_file():
-                    patterns += file.read_text("utf-8-sig", "replace").splitlines()
+            with suppress(ToolError, OSError), self.open(self.resolve(prefix + name)) as file:
+                patterns += file.read().decode("utf-8-sig", "replace").splitlines()
         sound = [line for line in patterns if not line.startswith("#") and _is_pattern(line)]
         return (
             ((len(prefix), _names_of(sound), GitIgnoreSpec.from_lines(sound)), *rules)
             if sound
             else rules
         )
+
+
+def refuse_secret(name: str) -> None:
+    """`resolve` lets a folder with such a name pass, and it may since have become a file."""
+    if is_secret_name(name):
+        raise ToolError(f"{name} is hidden, because .env files hold secrets.")
 
 
 def _is_pattern(line: str) -> bool:
@@ -134,9 +160,3 @@ def _is_ignored(path: str, rules: _Rules) -> bool:
         if names.match(name) and (verdict := spec.check_file(path[start:]).include) is not None:
             return verdict
     return False
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(folder) as entries:
-        return list(entries)
-    return []

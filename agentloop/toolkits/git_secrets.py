@@ -1,0 +1,220 @@
+"""Keep secret files that were committed or staged from being read through git.
+
+Hiding `.env` is no use if `git show HEAD:.env` prints it. So each repository is searched for
+blobs that have had a secret name. One that has none is left alone. For one that has some, commands
+get a copy of its objects in which those blobs hold the same notice as a hidden file.
+
+Git runs in the sandbox, because a repository's settings can name programs. An answer is kept
+until the repository changes, and no commit is searched twice.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from subprocess import DEVNULL, CalledProcessError
+
+import anyio
+from anyio import to_thread
+
+from .protected import is_secret_name
+from .sandbox import HIDDEN_NOTICE, Policy, confined
+
+_SEARCH_SECONDS = 120
+_EMPTY_BLOBS = {
+    hashlib.new(name, b"blob 0\0", usedforsecurity=False).hexdigest() for name in ("sha1", "sha256")
+}
+
+
+class _TemporaryFolder:
+    """Removed once nothing refers to it, so a running command keeps the copy that it has."""
+
+    def __init__(self) -> None:
+        self.path = os.path.realpath(tempfile.mkdtemp(prefix="agentloop-git-"))
+        weakref.finalize(self, _remove, self.path, os.getpid())
+
+
+def _remove(path: str, owner: int) -> None:
+    if os.getpid() == owner:  # not in a forked worker
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@dataclass
+class Repository:
+    """What a search found in one git folder."""
+
+    folder: str
+    version: list[tuple[str, int]] = field(default_factory=list)
+    commits: frozenset[str] = frozenset()
+    committed: frozenset[str] = frozenset()
+    """The blobs that have a secret name in any of `commits`."""
+    secrets: frozenset[str] = frozenset()
+    """The blobs to hide."""
+    stand_in: _TemporaryFolder | None = None
+    """What commands see in place of its objects."""
+    failed: bool = False
+    """It could not be searched or copied, so the stand-in is empty."""
+
+    @property
+    def objects(self) -> str:
+        return os.path.realpath(os.path.join(self.folder, "objects"))
+
+
+class GitSecrets:
+    def __init__(self, sandbox: str, git: str | None, readable: Sequence[str]) -> None:
+        self._sandbox, self._git, self._readable = sandbox, git, readable
+        self._known: dict[str, Repository] = {}
+
+    async def search(self, folders: Sequence[str]) -> list[Repository]:
+        versions = await to_thread.run_sync(lambda: [_version(f) for f in folders])
+        found = []
+        for folder, version in zip(folders, versions, strict=True):
+            repository = self._known.get(folder) or Repository(folder)
+            if repository.version != version:
+                repository = await self._search_or_hide(repository, version)
+            found.append(repository)
+        self._known = {repository.folder: repository for repository in found}
+        return found
+
+    async def _search_or_hide(self, last: Repository, version: list[tuple[str, int]]) -> Repository:
+        try:
+            with anyio.fail_after(_SEARCH_SECONDS):
+                repository = await self._search(last)
+        except (CalledProcessError, OSError):  # a timeout is an OSError
+            repository = Repository(last.folder, stand_in=_TemporaryFolder(), failed=True)
+        repository.version = version
+        return repository
+
+    async def _search(self, last: Repository) -> Repository:
+        folder = last.folder
+        # All objects, not only those on a branch: a dropped stash or amended commit is readable.
+        listing = await self._run(
+            folder, "cat-file --batch-all-objects --unordered --buffer --batch-check"
+        )
+        commits = {line.split()[0] for line in listing.splitlines() if " commit " in line}
+        changes = await self._run(
+            folder,
+            "diff-tree --stdin --root -r -m -z --no-renames --no-commit-id -- :(icase)*.env*",
+            lines=commits - last.commits,
+        )
+        committed = last.committed | _secret_blobs(_changed_files(changes))
+        staged: list[_File] = []
+        for index in _indexes(folder):
+            staged += _staged_files(await self._run(str(index.parent), "ls-files --stage -z"))
+        # A `.env` that is a plain copy of `.env.example` shares its blob, and gives nothing away.
+        public = {file.blob for file in staged if not file.is_secret} | _EMPTY_BLOBS
+        secrets = (committed | _secret_blobs(staged)) - public
+        repository = Repository(folder, [], frozenset(commits), committed, secrets)
+        if secrets:
+            repository.stand_in = await self._copy_without_secrets(repository)
+        return repository
+
+    async def _copy_without_secrets(self, repository: Repository) -> _TemporaryFolder:
+        copy = _TemporaryFolder()
+        reachable = await self._run(
+            repository.folder,
+            "rev-list --objects --no-object-names --missing=allow-any "
+            "--all --reflog --indexed-objects",
+        )
+        Path(copy.path, "pack").mkdir()
+        await self._run(
+            repository.folder,
+            "pack-objects --quiet --window=0 pack/pack",
+            lines=(name for name in reachable.split() if name not in repository.secrets),
+            into=copy,
+            GIT_OBJECT_DIRECTORY=copy.path,
+            GIT_ALTERNATE_OBJECT_DIRECTORIES=json.dumps(repository.objects, ensure_ascii=False),
+        )
+        await to_thread.run_sync(_write_notices, copy.path, repository.secrets)
+        return copy
+
+    async def _run(
+        self,
+        folder: str,
+        arguments: str,
+        *,
+        lines: Iterable[str] = (),
+        into: _TemporaryFolder | None = None,
+        **env: str,
+    ) -> str:
+        """What git prints for `lines`. It has no network, and can write only `into`."""
+        if not self._git:
+            raise FileNotFoundError("git")
+        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as given:
+            given.writelines(f"{line}\n" for line in lines)
+            given.seek(0)
+            policy = Policy(self._readable, [into.path if into else scratch])
+            git = [self._git, f"--git-dir={folder}", "--work-tree=.", "--no-replace-objects"]
+            git += ["-c", "core.fsmonitor=", *arguments.split()]
+            done = await anyio.run_process(
+                [*confined(self._sandbox, policy, scratch), *git],
+                stdin=given,
+                stderr=DEVNULL,
+                cwd=policy.writable[0],
+                env=env,
+            )
+        return os.fsdecode(done.stdout)
+
+
+@dataclass
+class _File:
+    mode: str
+    blob: str
+    path: str
+
+    @property
+    def is_secret(self) -> bool:
+        is_regular = self.mode.startswith("100")
+        return is_regular and is_secret_name(self.path.rpartition("/")[2])
+
+
+def _secret_blobs(files: Iterable[_File]) -> frozenset[str]:
+    return frozenset(file.blob for file in files if file.is_secret)
+
+
+def _changed_files(output: str) -> Iterator[_File]:
+    fields = output.split("\0")[:-1]
+    for change, path in zip(fields[::2], fields[1::2], strict=True):
+        _, mode, _, blob, _ = change.split()
+        yield _File(mode, blob, path)
+
+
+def _staged_files(output: str) -> Iterator[_File]:
+    for line in output.split("\0")[:-1]:
+        details, _, path = line.partition("\t")
+        mode, blob, _ = details.split()
+        yield _File(mode, blob, path)
+
+
+def _indexes(folder: str) -> list[Path]:
+    """Each linked worktree stages into an index of its own."""
+    return [*Path(folder).glob("index"), *Path(folder).glob("worktrees/*/index")]
+
+
+def _version(folder: str) -> list[tuple[str, int]]:
+    """Changes when an object is added or removed, or an index is written."""
+    objects, version = os.path.join(folder, "objects"), [(folder, 0)]
+    with suppress(OSError):
+        below = [os.path.join(objects, name) for name in os.listdir(objects)]
+        for path in (objects, *below, *map(str, _indexes(folder))):
+            with suppress(OSError):
+                version.append((path, os.stat(path).st_ctime_ns))
+    return sorted(version)
+
+
+def _write_notices(objects: str, blobs: Iterable[str]) -> None:
+    """Git stops at a blob that is missing, but a diff does not check a blob against its name."""
+    notice = HIDDEN_NOTICE.read_bytes()
+    loose_object = zlib.compress(b"blob %d\0%s" % (len(notice), notice))
+    for blob in blobs:
+        Path(objects, blob[:2]).mkdir(exist_ok=True)
+        Path(objects, blob[:2], blob[2:]).write_bytes(loose_object)
