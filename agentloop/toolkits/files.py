@@ -49,7 +49,12 @@ class Files:
         reading: list[Any] = [self.read_file, self.list_files, self.grep]
         writing: list[Any] = [] if read_only else [self.write_file, self.edit_file]
         self._tools = [Tool(function, idempotent=True) for function in reading] + [
-            Tool(function, sequential=True, requires_approval=requires_approval)
+            Tool(
+                function,
+                sequential=True,
+                requires_approval=requires_approval,
+                folder=str(self.root),
+            )
             for function in writing
         ]
 

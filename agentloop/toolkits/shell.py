@@ -71,7 +71,9 @@ class Shell:
         self._env = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         self._env |= {"TERM": "dumb", "NO_COLOR": "1", "PAGER": "cat", **(env or {})}
         needs_approval = requires_approval or not self.sandboxed
-        self._tool = Tool(self.shell, sequential=True, requires_approval=needs_approval)
+        self._tool = Tool(
+            self.shell, sequential=True, requires_approval=needs_approval, folder=str(self.root)
+        )
 
     def __iter__(self) -> Iterator[Tool[..., Any]]:
         return iter([self._tool])
