@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test live lint bench growth soak continuation phoenix install-check
+.PHONY: demo test live lint bench growth soak batch continuation phoenix install-check
 
 demo: $(READY)
 	@$(BIN)/python -m tools.demo
@@ -24,7 +24,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m tools.bench
 
-growth soak continuation phoenix install-check: $(READY)
+growth soak batch continuation phoenix install-check: $(READY)
 	$(BIN)/python -m tools.$(subst -,_,$@)
 
 $(READY): pyproject.toml

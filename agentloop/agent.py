@@ -34,6 +34,8 @@ class Agent(Generic[OutputT]):
         tool_choice: "auto", "none", "required", a tool, or a function that picks one at each step.
         approver: Asked about each call that needs approval. It returns True, False, a reason to
             deny, or None to pause the run.
+        allow_empty_answer: Let the model end with no text once it has used a tool, where the calls
+            are the whole job. Otherwise it is asked again.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Agent(Generic[OutputT]):
         journal: Journal | None = None,
         approver: Callable[[ToolCall], Any] | None = None,
         hooks: Sequence[Hooks] = (),
+        allow_empty_answer: bool = False,
     ) -> None:
         if not isinstance(instructions, str | None):
             raise ConfigError(f"instructions must be text, not a {type(instructions).__name__}.")
@@ -67,6 +70,7 @@ class Agent(Generic[OutputT]):
         self.journal = journal
         self.approver = approver
         self.hooks = checked_hooks(hooks)
+        self.allow_empty_answer = allow_empty_answer
         self.tool_choice: Choice = "auto"
         self.tool_choice = settled_choice(self.config(), tool_choice)
         self._memory = MemoryJournal()
@@ -113,6 +117,7 @@ class Agent(Generic[OutputT]):
             budget=self.budget,
             approver=self.approver,
             hooks=self.hooks,
+            allow_empty_answer=self.allow_empty_answer,
         )
 
     def _launch(self) -> Launch:

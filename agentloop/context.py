@@ -42,7 +42,7 @@ class RunState(RunContext[Deps]):
     @staticmethod
     def of(context: RunContext, messages: Sequence[Message]) -> RunState:
         values = {each.name: getattr(context, each.name) for each in fields(context)}
-        return RunState(**values, messages=tuple(messages))
+        return RunState(**values, messages=tuple(each.copy() for each in messages))
 
 
 class Hooks:

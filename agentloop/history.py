@@ -15,6 +15,14 @@ from .messages import SIGNATURE_FIELDS, Image, Message, Reasoning, ToolCall
 from .util.text import encodable
 
 Prompt = str | Image | Sequence[str | Image | Mapping[str, Any]]
+_KNOWN_KEYS = (
+    "role", "content", "parts", "id", "type", "status", "name", "tool_call_id", "is_error",
+    "reasoning", "reasoning_content", "reasoning_details", *SIGNATURE_FIELDS,
+)  # fmt: skip
+_UNSUPPORTED_KEYS = (
+    "function_call", "audio", "toolCalls", "toolInvocations", "attachments",
+    "experimental_attachments",
+)  # fmt: skip
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
 
 
@@ -42,10 +50,10 @@ def conversation(history: Iterable[Any] | None, prompt: Prompt, instructions: st
     """The history and the prompt, as messages that any server accepts."""
     if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable | None):
         raise ConfigError("history must be a list of messages, such as an earlier result.messages.")
-    messages = []
+    messages: list[Message] = []
     for number, item in enumerate(history or ()):
         try:
-            messages.append(_message(item))
+            _add(messages, item)
         except _UNREADABLE as error:
             raise ConfigError(f"history[{number}] is not a chat message: {error}") from error
     if messages and messages[0] == Message("system", instructions):
@@ -84,6 +92,26 @@ def _with_sound_calls(messages: list[Message]) -> list[Message]:
     return sound
 
 
+def _add(messages: list[Message], item: Any) -> None:
+    """In the Responses API, one turn of the model's is several items."""
+    data = item if isinstance(item, Message | Mapping) else item.model_dump()
+    kind = None if isinstance(data, Message) or "role" in data else data.get("type")
+    if isinstance(data, Message) or kind is None:
+        messages.append(_message(data))
+    elif kind == "function_call":
+        call = ToolCall.parse(data["call_id"], data["name"], data.get("arguments"))
+        turn = (
+            messages.pop()
+            if messages and messages[-1].role == "assistant"
+            else Message("assistant")
+        )
+        messages.append(replace(turn, tool_calls=(*turn.tool_calls, call)))
+    elif kind == "function_call_output":
+        messages.append(Message("tool", *_content(data["output"]), tool_call_id=data["call_id"]))
+    elif kind != "reasoning":  # which only the endpoint that made it could read
+        raise ValueError(f"an item of type {kind!r} is not supported")
+
+
 def _message(item: Any) -> Message:
     if isinstance(item, Message):
         return item
@@ -93,7 +121,8 @@ def _message(item: Any) -> Message:
     role: Any = "system" if data["role"] == "developer" else data["role"]
     if role not in ("system", "user", "assistant", "tool"):
         raise ValueError(f"its role is {role!r}")
-    text, images = _content(data.get("content") or "")
+    text, images = _content(data.get("content") or data.get("parts") or data.get("refusal") or "")
+    _refuse_what_would_be_lost(data, is_empty=not (text or images or data.get("tool_calls")))
     return Message(
         role,
         text,
@@ -103,6 +132,13 @@ def _message(item: Any) -> Message:
         data.get("tool_call_id"),
         bool(data.get("is_error")),
     )
+
+
+def _refuse_what_would_be_lost(data: Mapping[str, Any], is_empty: bool) -> None:
+    for key, value in data.items():
+        may_hold_content = is_empty and key not in _KNOWN_KEYS
+        if value and (key in _UNSUPPORTED_KEYS or may_hold_content):
+            raise ValueError(f"its {key!r} cannot be read. Give it in OpenAI's chat format")
 
 
 def _is_our_json(data: Mapping[str, Any]) -> bool:
@@ -135,11 +171,15 @@ def _content(content: Any) -> tuple[str, tuple[Image, ...]]:
             images.append(part)
         elif "role" in part:
             raise ValueError("earlier messages go in history=")
+        elif "type" not in part:
+            raise ValueError(f"a part with {', '.join(map(repr, part)) or 'nothing'} has no 'type'")
         elif part["type"] in ("text", "input_text", "output_text"):
             texts.append(part["text"])
         elif part["type"] in ("image_url", "input_image"):
             url = part["image_url"]
             images.append(Image(url if isinstance(url, str) else url["url"]))
-        else:
+        elif part["type"] == "refusal":
+            texts.append(part["refusal"])
+        elif part["type"] != "step-start":  # a mark between steps, in Vercel's format
             raise ValueError(f"content of type {part['type']!r} is not supported")
     return encodable("\n".join(texts)), tuple(images)

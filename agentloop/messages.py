@@ -5,16 +5,13 @@ from __future__ import annotations
 import base64
 import json
 import mimetypes
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from jiter import from_json
-
 from .errors import ConfigError
-from .util.text import clip, estimate_tokens, with_strings
+from .util.text import clip, estimate_tokens, json_at, with_strings
 
 SIGNATURE_FIELDS = ("extra_content", "thought_signature")  # where servers put one on the wire
 _IMAGE_TOKENS = 2000
@@ -83,10 +80,11 @@ class ToolCall:
     ) -> ToolCall:
         """Read arguments as servers send them: an object, JSON, JSON of JSON, or nothing."""
         arguments = written
-        with suppress(ValueError):
-            for _ in range(2):
-                if isinstance(arguments, str):
-                    arguments = from_json(arguments.strip().encode() or b"{}", allow_inf_nan=False)
+        for _ in range(2):
+            if isinstance(arguments, str):
+                text = arguments.strip() or "{}"
+                if (found := json_at(text, 0)) and found[1] == len(text):
+                    arguments = found[0]
         if arguments is None or (isinstance(arguments, dict) and not too_deep(arguments)):
             return cls(id, name, arguments or {}, signature=signature)
         return cls(id, name, malformed=clip(str(written), 2000), signature=signature)
@@ -116,6 +114,11 @@ class Message:
     tool_call_id: str | None = None
     is_error: bool = False
 
+    def copy(self) -> Message:
+        """The same message, with calls that can be changed without touching these."""
+        calls = tuple(call.copy() for call in self.tool_calls)
+        return replace(self, tool_calls=calls) if calls else self
+
     @cached_property
     def estimated_tokens(self) -> int:
         """A high guess at the tokens that this message adds to a prompt."""
@@ -141,6 +144,8 @@ class Usage:
     """Some count was not reported, if only the share of the output that was reasoning."""
     totals_estimated: bool = False
     """Even the input and output counts were not all reported."""
+    cache_write_tokens: int = 0
+    """Input that the server stored in its cache, where that is reported."""
 
     @property
     def total_tokens(self) -> int:
@@ -155,6 +160,7 @@ class Usage:
             self.cost if other.cost is None else (self.cost or 0) + other.cost,
             self.estimated or other.estimated,
             self.totals_estimated or other.totals_estimated,
+            self.cache_write_tokens + other.cache_write_tokens,
         )
 
 

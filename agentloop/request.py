@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,30 +12,41 @@ from typing import Any, Literal, Protocol
 
 from .errors import ConfigError
 from .messages import Message, Recovery, ToolCall, Usage
-from .util.text import estimate_tokens
+from .util.text import estimate_tokens, with_strings
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_MARKS = re.compile(r'(["{}\[\]:,])["{}\[\]:,]')
 PLAIN_TEMPLATE = 48
 """The tokens that a chat template adds if it has no system prompt of its own."""
 
 
 @dataclass(frozen=True)
 class Price:
-    """Money per million tokens. Cached input costs as much as other input unless given."""
+    """Money per million tokens. Input that is read from the cache, or written to it, costs as
+    much as other input unless given."""
 
     input: float
     output: float
     cached_input: float | None = None
+    cache_write: float | None = None
 
     def __post_init__(self) -> None:
-        for rate in (self.input, self.output, self.cached_input or 0):
+        for rate in (self.input, self.output, self.cached_input or 0, self.cache_write or 0):
             if not isinstance(rate, int | float) or not 0 <= rate < math.inf:
                 raise ConfigError(f"A price must be a number, zero or more, not {rate!r}.")
 
-    def of(self, input_tokens: float, output_tokens: float, cached_tokens: int = 0) -> float:
-        discount = 0 if self.cached_input is None else self.input - self.cached_input
-        full = input_tokens * self.input + output_tokens * self.output
-        return (full - cached_tokens * discount) / 1e6
+    def of(self, input_tokens: float, output_tokens: float) -> float:
+        """The most that so many tokens can cost."""
+        dearest_input = max(self.input, self.cache_write or 0)
+        return (input_tokens * dearest_input + output_tokens * self.output) / 1e6
+
+    def of_usage(self, usage: Usage) -> float:
+        cost = usage.input_tokens * self.input + usage.output_tokens * self.output
+        if self.cached_input is not None:
+            cost += usage.cached_tokens * (self.cached_input - self.input)
+        if self.cache_write is not None:
+            cost += usage.cache_write_tokens * (self.cache_write - self.input)
+        return cost / 1e6
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,8 @@ class ModelInfo:
     retries: int = 4
     template_tokens: int = PLAIN_TEMPLATE
     """What to expect the server to add to a prompt, until it has counted one."""
+    continues_answers: bool = False
+    """It can go on with an answer, though perhaps not with a thought."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +76,9 @@ class ToolSchema:
 
     @cached_property
     def estimated_tokens(self) -> int:
-        return 24 + estimate_tokens(self.name + self.description + json.dumps(self.parameters))
+        """Tokenizers join the marks in JSON: `": "` and `"}, "` are one token or two."""
+        parameters = _MARKS.sub(r"\1", json.dumps(self.parameters, ensure_ascii=False))
+        return 24 + estimate_tokens(self.name + self.description + parameters)
 
 
 @dataclass(frozen=True)
@@ -108,11 +124,20 @@ class Request:
     """0 for the agent's model, 1 for its fallback, and so on."""
     failures: int = 0
     """How many attempts in a row have failed before it."""
+    waited: float = 0
+    """The seconds that were let pass after the last of those."""
     is_summary: bool = False
     recoveries: Sequence[Recovery] = ()
     """What led to this attempt."""
     seen_messages: int = 0
     """How many of `messages` an earlier step carried too."""
+
+    def copy(self) -> Request:
+        """The same request, with arguments and schemas that are its own."""
+        tools = (
+            replace(each, parameters=with_strings(each.parameters, str)) for each in self.tools
+        )
+        return replace(self, messages=tuple(m.copy() for m in self.messages), tools=tuple(tools))
 
     def later(self, passed: float) -> Request:
         """The same request after some seconds, with its deadlines where they were."""
@@ -135,6 +160,8 @@ class Fault:
     """The server's own count of a prompt that it refused as too long."""
     wait: float | None = None
     """The seconds to let pass before trying again."""
+    is_excused: bool = False
+    """It uses up no retry: other requests are getting through, or the server may be restarting."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -56,6 +57,8 @@ class ScriptedModel(Model):
             )
         line = self.script[len(self.requests) - 1]
         reply = _as_reply(line(request) if callable(line) else line)
+        if policy and reply.reasoning:
+            reply = _watched(reply, request, policy)
         if listener:
             await listener.on_deltas(deltas_of(reply))
         usage = reply.usage if reply.usage.total_tokens else _usage(request, reply)
@@ -74,6 +77,16 @@ def _as_reply(line: Scripted) -> Reply:
             f"A script's line is text, call(...), a list of calls or a Reply: {line!r}"
         )
     return Reply(tool_calls=calls)
+
+
+def _watched(reply: Reply, request: Request, policy: ThinkingPolicy) -> Reply:
+    """Feed the policy the reasoning word by word, and hang up where it says."""
+    watcher, thought = policy.watch(request.prefill.reasoning if request.prefill else ""), ""
+    for word in re.findall(r"\s*\S+|\s+", reply.reasoning):
+        thought += word
+        if reason := watcher.feed(word, len(thought) // 4):
+            return Reply(reasoning=thought, hung_up="allowance", hung_up_because=str(reason))
+    return reply
 
 
 def _usage(request: Request, reply: Reply) -> Usage:

@@ -10,6 +10,8 @@ from __future__ import annotations
 import math
 from typing import Literal, NamedTuple, Protocol
 
+from .errors import AgentError
+
 
 class Watcher(Protocol):
     def feed(self, reasoning: str, tokens: int) -> str | None:
@@ -28,6 +30,10 @@ class ThinkingPolicy:
     def watch(self, earlier: str) -> Watcher:
         """A watcher for one attempt. `earlier` is the thought that it goes on from, if any."""
         raise NotImplementedError
+
+
+class WatcherFailed(AgentError):
+    pass
 
 
 class Stop(NamedTuple):
@@ -66,6 +72,8 @@ class Repetition(NamedTuple):
 
 # Honest thinking quotes itself at less length than this, or less often.
 REPETITION = Repetition(echo=2400, rounds=3, memory=32_768)
+_LEAST_LETTERS = 0.3  # the share of a passage that makes it prose
+_LONGEST_EQUAL_ROWS = 24_000
 _CHECK_EVERY = 768  # characters, which keeps the cost of each one constant
 
 
@@ -85,12 +93,20 @@ class Watchers:
             return Stop("repetition")
         if tokens > self._allowance:
             return Stop("allowance")
-        if self._own and reasoning and (reason := self._own.feed(reasoning, tokens)):
-            return Stop("allowance", str(reason))
-        return None
+        try:
+            reason = self._own.feed(reasoning, tokens) if self._own and reasoning else None
+        except Exception as error:  # which must not be taken for a fault of the connection
+            raise WatcherFailed(f"A ThinkingPolicy raised {type(error).__name__}.") from error
+        return Stop("allowance", str(reason)) if reason else None
 
     def is_repeating(self) -> bool:
         tail = "".join(self._pieces)[-REPETITION.memory :]
         self._pieces = [tail]
         self._unchecked = 0
-        return REPETITION.period(tail) is not None
+        length = REPETITION.period(tail)
+        if not length:
+            return False
+        # A grid or a table may well have equal rows, so it may go on for longer.
+        passage = tail[-length:]
+        is_data = sum(map(str.isalpha, passage)) < len(passage) * _LEAST_LETTERS
+        return not is_data or len(tail) - REPETITION.first_round_end(tail) > _LONGEST_EQUAL_ROWS

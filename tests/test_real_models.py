@@ -87,7 +87,7 @@ def test_a_tool_round_trip_with_no_setting(server, ask, weather):
     assert bool(result.reasoning) == server.thinks
 
 
-def test_a_second_call_rests_on_the_first(server, ask):
+def test_a_second_call_rests_on_the_first(ask):
     def find_customer(email: str) -> dict:
         """Get the number of the customer who has this email address."""
         return {"customer_number": 7731}
@@ -96,9 +96,11 @@ def test_a_second_call_rests_on_the_first(server, ask):
         """Get what a customer owes, by their customer number."""
         return {"euros": 264} if customer_number == 7731 else {"error": "no such customer"}
 
-    # With its thought cut this short, SmolLM3 on llama-server guesses the second call's argument.
-    budget = Budget(reasoning_tokens=200) if server.provider == "ollama" else None
-    result = ask("How much does kim@example.org owe?", budget, tools=[find_customer, get_balance])
+    result = ask(
+        "How much does kim@example.org owe?",
+        Budget(reasoning_tokens=200),
+        tools=[find_customer, get_balance],
+    )
     assert result.status == "completed" and "264" in result.output
 
 

@@ -80,7 +80,8 @@ def _wrong_folder(snapshot: Snapshot, call: ToolCall) -> facts.Ended:
         "failed",
         "config",
         f"The call to {call.name} was approved for the folder {there}, and would now act on "
-        f"{folder_of(snapshot, call)}. It has not run. Resume from there, or deny the call.",
+        f"{folder_of(snapshot, call)}. It has not run. Resume from there; or if the run has "
+        "moved, approve it again with moved=True.",
     )
 
 

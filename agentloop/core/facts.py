@@ -88,6 +88,8 @@ class Compacted:
     before: int
     summary: str = ""
     characters: int = 0
+    only_reasoning: bool = False
+    """A mask that leaves results as they are."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +125,8 @@ class Decided:
 @dataclass(frozen=True, slots=True)
 class ToolStarted:
     call_id: str
+    taken_back: bool = False
+    """The run was stopped while the last such fact was being stored, so the call did not begin."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -18,6 +18,7 @@ from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
 _CLOSING_THINKING = 1024  # some models cannot stop thinking altogether
 _REOPENED_THINKING = 32  # after a thought that was closed in the prompt, none is needed
+_TOOLS_PREAMBLE = 64  # how a template says to call them
 _LIMITS_THAT_HURRY = ("total_tokens", "cost", "seconds")
 
 
@@ -63,6 +64,7 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         prompt_tokens=prompt,
         model=state.model,
         failures=state.turn.failures,
+        waited=(state.turn.back_off and state.turn.back_off.wait) or 0,
         recoveries=state.new_recoveries,
         seen_messages=context.sent and context.sent + len(snapshot.spec.system),
     )
@@ -78,9 +80,13 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
     return Ask(request, fact, snapshot.amount(prompt, limit), reserve)
 
 
+def tools_estimate(tools: tuple[ToolSchema, ...]) -> int:
+    return sum(tool.estimated_tokens for tool in tools) + (_TOOLS_PREAMBLE if tools else 0)
+
+
 def _estimate_with(snapshot: Snapshot, tools: tuple[ToolSchema, ...]) -> int:
     instructions = sum(message.estimated_tokens for message in snapshot.spec.system)
-    return instructions + sum(tool.estimated_tokens for tool in tools)
+    return instructions + tools_estimate(tools)
 
 
 def _wrap_up_note(snapshot: Snapshot) -> str:
@@ -139,7 +145,7 @@ def _prefill(snapshot: Snapshot, trace: str) -> Prefill | None:
     """The start of the model's turn, where the server can go on from one."""
     turn = snapshot.state.turn
     gave_up = turn.times(remedy="close_thought") > 1 and not turn.text
-    if gave_up or not snapshot.model.continues:
+    if gave_up or not (snapshot.model.continues or snapshot.continues_answer):
         return None
     gave_no_answer = turn.times("no_answer")
     if not (trace or turn.text):

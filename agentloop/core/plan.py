@@ -1,6 +1,6 @@
 """Plan the next request, so that it fits the context and the run's limits.
 
-A run with a limit always keeps back enough for a last step: the whole prompt once more, and a short
+A run with a limit always keeps back enough for a last step: the conversation once more, and a short
 answer. An ordinary step gets what is left as its `max_tokens`. When that is too little to be of
 use, the run wraps up, and the last step spends the reserve with tools and thinking off. So the
 ceiling holds whatever a reply turns out to cost, and there is still an answer.
@@ -22,7 +22,7 @@ from ..util.text import clip, estimate_tokens
 from . import facts, prompts
 from .budget.ledger import NOTHING
 from .commands import AwaitRoom, BackOff, Command
-from .framing import Framing, ask, framing_of
+from .framing import Framing, ask, framing_of, tools_estimate
 from .recovery.actions import exhausted, recover
 from .snapshot import CLOSING_TOKENS, NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
 from .window.compact import fit_context
@@ -96,10 +96,13 @@ def _plan_step(snapshot: Snapshot, framing: Framing) -> Command:
     if min(snapshot.room.share) == math.inf:
         return ask(snapshot, framing, trace, int(limit), NOTHING)
     prompt, answer = snapshot.prompt_tokens(fixed + carried), snapshot.answer_reserve()
-    last_prompt = prompt - carried + _wrap_up_tokens(snapshot)
+    last_prompt = _last_prompt(snapshot, framing)
     least = min(limit, answer, _USEFUL_OUTPUT)
     spare = _spare_output(snapshot, prompt, last_prompt, least)
     if spare < least:
+        # Many templates never count old reasoning, and no one can tell which. It goes first.
+        if lighter := snapshot.state.context.plan_reasoning_mask():
+            return lighter
         if _may_get_more_room(snapshot):
             return AwaitRoom()
         return recover(snapshot, snapshot.scarcest(prompt), "wrap_up", keep="trace")
@@ -113,10 +116,12 @@ def _may_get_more_room(snapshot: Snapshot) -> bool:
     return room.crowded and (room.share == room.free or is_early)
 
 
-def _wrap_up_tokens(snapshot: Snapshot) -> int:
-    """What a last step adds to a prompt: a note in a turn of its own, and a thought's end."""
+def _last_prompt(snapshot: Snapshot, framing: Framing) -> int:
+    """A last step can do without the tools. It adds a note, and a thought's end."""
+    output = (snapshot.spec.output,) if snapshot.spec.output else ()
+    fixed = framing.estimated_tokens - tools_estimate(framing.tools) + tools_estimate(output)
     note = prompts.WRAP_UP if snapshot.spec.tools else prompts.WRAP_UP_BRIEFLY
-    return estimate_tokens(note) + FRAME_TOKENS + CLOSING_TOKENS
+    return snapshot.prompt_tokens(fixed) + estimate_tokens(note) + FRAME_TOKENS + CLOSING_TOKENS
 
 
 def _spare_output(snapshot: Snapshot, prompt: int, last_prompt: int, least: float) -> float:

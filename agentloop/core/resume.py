@@ -18,6 +18,7 @@ def resumption(
     deny: Mapping[str, str],
     budget: Budget,
     at: float,
+    moved: bool = False,
 ) -> list[facts.Entry]:
     """The entries that set this run going again; none if it has nothing left to do."""
     if both := deny.keys() & set(approve):
@@ -28,7 +29,7 @@ def resumption(
             f"Run {record.run_id!r} belongs to the agent {root.started.agent!r}, not to "
             f"{agent!r}. Resume it with that agent."
         )
-    decided = _decisions(record, approve, deny, at)
+    decided = _decisions(record, approve, deny, at, moved)
     status = record.status()
     if status == "completed" or (status == "wrapped_up" and not _has_more_room(root, budget)):
         return []
@@ -36,7 +37,7 @@ def resumption(
 
 
 def _decisions(
-    record: Record, approve: Iterable[str], deny: Mapping[str, str], at: float
+    record: Record, approve: Iterable[str], deny: Mapping[str, str], at: float, moved: bool
 ) -> list[facts.Entry]:
     """Saying the same again is harmless. An approval can be taken back until its call begins."""
     pending, revocable = [call.id for call in record.pending()], record.revocable()
@@ -46,6 +47,10 @@ def _decisions(
         if isinstance(fact, facts.Decided)
     }
     entries = []
+    if moved:  # each call is held afresh, so that no decision about the old folder counts
+        pending = sorted(revocable)
+        for path, _, own_id in (call_id.rpartition("/") for call_id in pending):
+            entries.append(facts.Entry(path, at, facts.Held(own_id)))
     for call_id in dict.fromkeys([*approve, *deny]):
         approved = call_id not in deny
         if call_id in pending or (call_id in revocable and not approved):

@@ -113,6 +113,10 @@ class Snapshot:
     def can_only_answer(self) -> bool:
         return all(schema.name == FINAL_RESULT for schema in self.offered)
 
+    @property
+    def continues_answer(self) -> bool:
+        return self.model.continues_answers and bool(self.state.turn.text)
+
     def prompt_tokens(self, extra_estimate: int) -> int:
         """The tokens in a prompt of the conversation and this much more, on the high side."""
         return self.state.context.estimate(extra_estimate, self.model.template_tokens)
@@ -134,7 +138,8 @@ class Snapshot:
             # A last step's note is counted with its others.
             ending = CLOSING_TOKENS if self.state.stop_reason else NOTE_TOKENS
             return estimate_tokens(carried) + ending
-        return estimate_tokens(carried) + FRAME_TOKENS if self.model.continues and carried else 0
+        is_sent = carried and (self.model.continues or self.continues_answer)
+        return estimate_tokens(carried) + FRAME_TOKENS if is_sent else 0
 
     def amount(self, input_tokens: float, output_tokens: float) -> Amount:
         price = self.model.price

@@ -54,6 +54,7 @@ class AgentSpec:
     has_hooks: bool = False
     unpriced: tuple[str, ...] = ()
     """The models with no known price that it or its sub-agents may use."""
+    allows_empty_answer: bool = False
 
     def start(
         self, messages: Sequence[Message], overrides: Overrides, labels: dict[str, Any], trace: str

@@ -69,7 +69,11 @@ class Turn:
     note: str = ""
     failures: int = 0
     """Transport faults in a row."""
+    strikes: int = 0
+    """How many of the last of those were not excused."""
     back_off: Fault | None = None
+    ended_by_itself: bool = False
+    """The server said that `text` was finished, though it came to exactly the limit."""
 
     def times(self, cause: str | None = None, remedy: str | None = None) -> int:
         tried = self.tried.items()
@@ -91,6 +95,12 @@ class Calls:
         for call in self.open.values():
             if call.id not in self.started and call.id not in self.results:
                 yield call
+
+    def start(self, fact: facts.ToolStarted) -> None:
+        if fact.taken_back:
+            self.started.discard(fact.call_id)
+        else:
+            self.started.add(fact.call_id)
 
     def hold(self, fact: facts.Held) -> None:
         self.held[fact.call_id] = fact
@@ -158,8 +168,8 @@ class State:
                 self._take_reply(fact)
             case facts.Accepted():
                 self._accept(fact)
-            case facts.ToolStarted(call_id):
-                self.calls.started.add(call_id)
+            case facts.ToolStarted():
+                self.calls.start(fact)
             case facts.ToolFinished():
                 self._finish_call(fact)
             case facts.Ended():
@@ -202,7 +212,7 @@ class State:
         if self.reply and self.reply.fault:
             self.reply = None
         self.turn.tried.clear()
-        self.turn.failures = 0
+        self.turn.failures = self.turn.strikes = 0
         self.turn.back_off = None
         self.objections = []
         if self.model:
@@ -293,9 +303,12 @@ class State:
             self._fall_back()
         if remedy == "retry" and self.reply:
             turn.failures += 1
+            turn.strikes = (
+                0 if self.reply.fault and self.reply.fault.is_excused else turn.strikes + 1
+            )
             turn.back_off = self.reply.fault
         else:
-            turn.failures = 0
+            turn.failures = turn.strikes = 0
             turn.back_off = None
         if fact.note is not None:
             turn.note = fact.note
@@ -314,6 +327,7 @@ class State:
             turn.trace, turn.text = self.draft()
             turn.form = self.reply.form or turn.form
             turn.thought_over = bool(turn.text or self.reply.tool_calls)
+            turn.ended_by_itself = self.reply.finish_reason == "stop"
         if keep == "nothing":
             turn.trace = ""
             turn.thought_over = turn.thought_shut = False
@@ -334,6 +348,8 @@ class State:
         self.context.forget_counts()
 
     def _note_compaction(self, fact: facts.Compacted) -> None:
+        if fact.only_reasoning:
+            return  # nothing had gone wrong
         done = {"mask": "masked old results", "summary": "replaced old steps with notes"}
         detail = done.get(fact.how, "shortened long results")
         recovery = Recovery(self.stop_reason or "context_full", "compact", detail)

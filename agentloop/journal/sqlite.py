@@ -56,13 +56,18 @@ class SQLiteJournal:
                 run_id,
                 agent,
                 prompt,
-                "interrupted"
-                if status == "running" and not self._locks.is_held(run_id)
-                else status,
+                self._status_now(run_id) if status == "running" else status,
                 *(datetime.fromtimestamp(at, UTC) for at in times),
             )
             for run_id, agent, prompt, status, *times in rows
         ]
+
+    def _status_now(self, run_id: str) -> str:
+        if self._locks.is_held(run_id):
+            return "running"
+        with self._database.reading() as db:  # it may have ended since it was read
+            row = db and db.execute("SELECT status FROM runs WHERE id = ?", (run_id,)).fetchone()
+        return str(row[0]) if row and row[0] != "running" else "interrupted"
 
     def read(self, run_id: str) -> Result[Any]:
         """A run as it stands. A structured output comes as JSON data."""
@@ -73,7 +78,8 @@ class SQLiteJournal:
         """A run's entries, checked and folded."""
         with self._database.reading() as db:
             record = self._load(db, run_id)
-        record.is_running = not record.root.ended and self._locks.is_held(run_id)
+        status = record.status() if record.root.ended else self._status_now(run_id)
+        record.is_running = status != "interrupted"
         return record
 
     def delete(self, run_id: str) -> None:

@@ -15,16 +15,20 @@ from typing import NamedTuple
 from ..core.pace import TELLING_TOKENS, Pace, time_reserve
 from ..messages import Usage
 from ..request import Fault, Listener, Reply
-from ..thinking import Stop, ThinkingPolicy
+from ..thinking import Stop, ThinkingPolicy, WatcherFailed
 from ..util.secrets import without_secrets
 from ..util.text import with_strings
 from .apis.encoder import Outgoing
 from .apis.reader import Reader
 from .apis.sse import BadReply
 from .http.base import Refused, Transport, Unreachable
+from .link import Link
 from .server_errors import DialectChange, Refusal
+from .throttle import Throttle, Ticket
 
 _GRACE_AFTER_THE_END = 2.0
+_TOO_FAST = (429, 503, 529)
+_AWAY = (*_TOO_FAST, 502, 504)
 _FILTERED = re.compile("filter|sensitive|safety|refusal|recitation|prohibited|blocklist")
 _BROKEN = re.compile("error|insufficient|abort|cancel|repetition|malformed|timeout")
 
@@ -37,6 +41,9 @@ class AttemptSettings(NamedTuple):
     key_source: str
     timeout: float
     first_output_timeout: float
+    throttle: Throttle
+    is_patient: bool
+    """Whether to wait for a server that has answered before, and is now away or closed."""
     has_answered: Callable[[], bool]
     priced: Callable[[Usage], Usage]
     note_key: Callable[[], object]
@@ -87,6 +94,7 @@ class Attempt:
         self._answer_by = self._end if answer_by is None else now + answer_by
         self._stop: Stop | None = None
         self._out_of_time = False
+        self._ticket: Ticket | None = None
         self._dispatched = False
         self.dialect_change: DialectChange = {}
 
@@ -95,15 +103,15 @@ class Attempt:
         """Made only when needed, because thousands of attempts may be waiting for a first byte."""
         sent = self.sent
         return sent.api.reader(
-            sent.request, sent.dialect, sent.text_tools, self._sent_at, self._policy
+            sent.request, sent.dialect, sent.tools, sent.calls_as_text, self._sent_at, self._policy
         )
 
     @property
     def rendered_prompt(self) -> str | None:
         return self._reader.rendered_prompt
 
-    async def run(self, http: Transport, body: bytes, slot: asyncio.Semaphore) -> Reply:
-        fault = None
+    async def run(self, link: Link, body: bytes) -> Reply:
+        http, fault = link.http, None
         if self._end <= self._clock():  # a hook has used it all
             self._out_of_time = True
             return self._reply(None)
@@ -112,7 +120,8 @@ class Attempt:
                 alarm = _Alarm(timeout)
                 try:
                     alarm.move(self._answer_by)  # a wait in our own queue is no silent server
-                    async with slot, http.room():
+                    async with link.slots, http.room():
+                        self._ticket = await self._settings.throttle.wait(link.line)
                         if self._listener:
                             await self._listener.sending()
                         first_output_by = self._clock() + self._settings.first_output_timeout
@@ -127,7 +136,7 @@ class Attempt:
         except http.errors as error:
             if not self._reader.complete:
                 fault = self._timed_out() if timeout.expired() else self._disconnected(error)
-        except asyncio.CancelledError:
+        except (asyncio.CancelledError, WatcherFailed):
             if self._listener:
                 stopped = Fault("transient", "The run was stopped during a request.", 0)
                 self._listener.interrupted(self._reply(stopped))
@@ -145,6 +154,8 @@ class Attempt:
             async for data in response.aiter_bytes():
                 before = reader.pieces
                 deltas = reader.feed(data)
+                if reader.pieces > before:
+                    self._settings.throttle.admitted()
                 if stop := reader.check_thinking():
                     deltas += reader.new_deltas()
                 if deltas and listener:
@@ -162,7 +173,10 @@ class Attempt:
         finally:
             await response.aclose()
         alarm.move(math.inf)
-        if (deltas := reader.feed(None)) and listener:
+        deltas = reader.feed(None)
+        if reader.pieces:
+            self._settings.throttle.admitted()
+        if deltas and listener:
             await listener.on_deltas(deltas)
 
     def _deadline(self, silence: float) -> float:
@@ -202,6 +216,7 @@ class Attempt:
             "transient" if self._settings.has_answered() else "fatal",
             f"Could not connect to {self._url}: {error}. "
             "Check base_url, and that the server is up.",
+            is_excused=self._may_come_back(),
         )
 
     def _conclude(self, fault: Fault | None) -> Reply:
@@ -213,7 +228,9 @@ class Attempt:
         reply = self._reply(self._bad_ending())
         if reply.restarted:
             self.dialect_change = {"prefill": None}
-        elif reply.truncated and not reply.fault and (stop := reader.check_cut_thought()):
+        elif reader.rendered_prompt and self.sent.dialect.shows_prompt:
+            self.dialect_change = {"prefill_checked": True}
+        if reply.truncated and not reply.fault and (stop := reader.check_cut_thought()):
             return replace(reply, hung_up=stop.cause, hung_up_because=stop.reason)
         return reply
 
@@ -245,10 +262,23 @@ class Attempt:
             self.dialect_change = {"context_window": refusal.window} if refusal.window else {}
             fault = Fault("overflow", message, prompt_tokens=refusal.prompt_tokens)
         elif refusal.passes:
-            fault = Fault("transient", message, refusal.retry_after)
+            fault = Fault(
+                "transient", message, refusal.retry_after, is_excused=self._excuses(refusal)
+            )
         else:
             fault = Fault("fatal", f"{message} {self._advice(refusal)}")
         return self._reply(fault)
+
+    def _excuses(self, refusal: Refusal) -> bool:
+        throttle = self._settings.throttle
+        if refusal.status in _TOO_FAST and self._ticket:
+            throttle.refused(self._ticket)
+            if throttle.has_admitted_since(self._sent_at - self.sent.request.waited):
+                return True
+        return refusal.status in _AWAY and self._may_come_back()
+
+    def _may_come_back(self) -> bool:
+        return self._settings.is_patient and self._settings.throttle.may_come_back()
 
     def _advice(self, refusal: Refusal) -> str:
         if refusal.is_out_of_money:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 Backoff = Callable[["RetryCallState"], float]
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 30
+_LONGEST_EXCUSED_WAIT = 2.25  # the throttle sets the pace, and a server that is back should be used
 
 
 def seconds_to_wait(strategy: Backoff | None, fault: Fault, failures: int) -> float:
@@ -23,7 +24,8 @@ def seconds_to_wait(strategy: Backoff | None, fault: Fault, failures: int) -> fl
         return max(_ask(strategy, fault, failures), fault.retry_after or 0)
     if fault.retry_after is not None:
         return fault.retry_after * random.uniform(1, 1.1)
-    return min(_FIRST_WAIT * 3.0 ** min(failures - 1, 9), _LONGEST_WAIT) + random.uniform(0, 0.25)
+    longest = _LONGEST_EXCUSED_WAIT if fault.is_excused else _LONGEST_WAIT
+    return min(_FIRST_WAIT * 3.0 ** min(failures - 1, 9), longest) + random.uniform(0, 0.25)
 
 
 def _ask(strategy: Backoff, fault: Fault, failures: int) -> float:

@@ -1,20 +1,23 @@
-"""What is published about models: by their servers, in many shapes, and by genai-prices."""
+"""What servers say of their models, in the many shapes that they say it."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
-from ..messages import Usage
-from ..request import Price
+from ..request import EFFORTS, Price
 
 _WINDOW_KEYS = (
     "max_model_len", "n_ctx", "context_length", "context_window", "max_context_length",
     "max_input_tokens",
 )  # fmt: skip
 _OUTPUT_KEYS = ("max_output_tokens", "max_completion_tokens")
-_LONG_PROMPT = 10_000_000
+_PER_MILLION_KEYS = (
+    "input_cost_per_1m_tokens", "output_cost_per_1m_tokens",
+    "cache_read_input_cost_per_1m_tokens", "cache_creation_input_cost_per_1m_tokens",
+)  # fmt: skip
+_PER_TOKEN_KEYS = ("prompt", "completion", "input_cache_read", "input_cache_write")  # OpenRouter
 
 
 @dataclass(frozen=True)
@@ -39,13 +42,12 @@ def read_catalogue(page: Any) -> list[Listing]:
         names = [row.get(key) for key in ("id", "model_name", "name", "model", "model_id")]
         if not (known := [name for name in names if name and isinstance(name, str)]):
             continue
-        efforts = row.get("reasoning_efforts")
         listings.append(
             Listing(
                 known[0],
                 _size(row, _WINDOW_KEYS),
                 _size(row, _OUTPUT_KEYS),
-                tuple(map(str, efforts)) if efforts and isinstance(efforts, list) else None,
+                _efforts(row),
                 _price(row),
                 str(row.get("owned_by") or ""),
                 tuple(known),
@@ -68,34 +70,38 @@ def _size(row: dict[str, Any], keys: tuple[str, ...]) -> int | None:
     )
 
 
-def _price(row: dict[str, Any]) -> Price | None:
-    rates: list[Any] = [row.get(f"{side}_cost_per_1m_tokens") for side in ("input", "output")]
-    sound = all(isinstance(rate, int | float) and 0 <= rate < 1e9 for rate in rates)
-    return Price(*rates) if sound else None
-
-
-def highest_price(model: str, price_list: str | None) -> Price | None:
-    """The rates of the dearest tier, which are what a request must reserve."""
-    if not find_spec("genai_prices"):
-        return None
-    try:
-        cost = _calculate(model, price_list, Usage(_LONG_PROMPT, _LONG_PROMPT))
-    except LookupError:
-        return None
-    scale = 1e6 / _LONG_PROMPT
-    return Price(float(cost.input_price) * scale, float(cost.output_price) * scale)
-
-
-def published_cost(model: str, price_list: str | None, usage: Usage) -> float:
-    return float(_calculate(model, price_list, usage).total_price)
-
-
-def _calculate(model: str, price_list: str | None, usage: Usage) -> Any:
-    import genai_prices
-
-    counts = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cached_tokens,
+def _efforts(row: dict[str, Any]) -> tuple[str, ...] | None:
+    reasoning = row["reasoning"] if isinstance(row.get("reasoning"), dict) else {}  # OpenRouter
+    listed = row.get("reasoning_efforts") or reasoning.get("supported_efforts")
+    if reasoning.get("mandatory") is True:
+        listed = [
+            each for each in (listed if isinstance(listed, list) else EFFORTS) if each != "none"
+        ]
+    elif reasoning and isinstance(listed, list):
+        listed = [*listed, "none"]
+    return (
+        tuple(str(each) for each in listed if each) if listed and isinstance(listed, list) else None
     )
-    return genai_prices.calc_price(counts, model, provider_id=price_list)
+
+
+def _price(row: dict[str, Any]) -> Price | None:
+    """Where rates change with the hour or the prompt's size, the dearest."""
+    rates = [_rate(row.get(key), 1) for key in _PER_MILLION_KEYS]
+    if isinstance(pricing := row.get("pricing"), dict):
+        overrides = pricing.get("overrides")
+        tiers = [pricing, *(overrides if isinstance(overrides, list) else ())]
+        listed = [
+            [_rate(t.get(key), 1e6) for t in tiers if isinstance(t, dict)]
+            for key in _PER_TOKEN_KEYS
+        ]
+        rates = [max((r for r in each if r is not None), default=None) for each in listed]
+    input, output, cached, written = rates
+    return None if input is None or output is None else Price(input, output, cached, written)
+
+
+def _rate(value: Any, scale: float) -> float | None:
+    try:
+        rate = float(value) * scale
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return rate if math.isfinite(rate) and rate >= 0 else None

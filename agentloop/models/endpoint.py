@@ -39,6 +39,14 @@ class Endpoint:
             )
 
 
+def openai_custom_headers() -> dict[str, str]:
+    """Those that the SDK takes from the environment."""
+    lines = (
+        line.partition(":") for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    )
+    return {name.strip().lower(): value.strip() for name, colon, value in lines if colon}
+
+
 def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """In lower case, so that a user's header replaces ours of the same name."""
     for name, value in headers.items():
@@ -46,7 +54,7 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
             raise ConfigError("A name in headers is not one that HTTP allows, such as 'X-Team'.")
         if not (isinstance(value, str) and re.fullmatch(r"[\t -~]*", value)):
             raise ConfigError(f"The header {name!r} must be one line of ASCII text.")
-    return {name.lower(): value for name, value in headers.items()}
+    return {name.lower(): value.strip() for name, value in headers.items()}
 
 
 def resolve(

@@ -2,61 +2,44 @@
 
 from __future__ import annotations
 
-import asyncio
 import re
-import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import quote, urljoin
+from urllib.parse import quote
 
 from ..core.budget.limits import DEFAULT_CEILING
-from ..errors import ConfigError, ModelError, check_positive
+from ..errors import ModelError, check_positive
+from ..markup.families import family_of, trace_markers
 from ..messages import Message, Usage
 from ..request import Fault, Listener, ModelInfo, Price, Reply, Request
 from ..telemetry.logs import log
 from ..thinking import ThinkingPolicy
 from ..util.aio import loop_scope
-from ..util.secrets import Secret, is_secret_name, keep_secret, without_secrets
+from ..util.secrets import keep_settings
 from ..util.text import encodable, estimate_tokens
 from .apis import APIS, prefill
 from .apis.encoder import Encoder, prepare
-from .apis.sse import BadReply, parse
-from .apis.think_tags import TAG_NAMES
 from .attempt import Attempt, AttemptSettings
 from .backoff import Backoff, seconds_to_wait
-from .catalogue import Listing, find_listing, highest_price, published_cost, read_catalogue
-from .endpoint import Endpoint, checked_headers, of_client, resolve
-from .http.base import Refused, Transport, Unreachable, read_at_most
+from .catalogue import Listing, find_listing, read_catalogue
+from .endpoint import Endpoint, checked_headers, of_client, openai_custom_headers, resolve
+from .http.base import Transport
+from .link import Link, NotUpYet
 from .llama.template import Template
+from .prices import highest_price, published_cost
 from .providers import PROVIDERS, UNKNOWN, Dialect, Provider
+from .settings import as_price, body_fields, check_forms, check_patience, chosen_forms
+from .sglang import prompt_opens_trace
+from .throttle import Throttle
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
-_CATALOGUE_SECONDS = 5
-_LARGEST_CATALOGUE = 16 * 2**20
-_TEXT_TOOL_TOKENS = 128  # what explains the form of a call, where the server does not
-_LOOP_OWNED = frozenset((
-    "model", "messages", "input", "tools", "tool_choice", "stream", "n",
-    "max_tokens", "max_completion_tokens", "max_output_tokens",
-))  # fmt: skip
-
-
-class _NotUpYet(ModelError):
-    """The server may well give this page later."""
-
-
-@dataclass
-class _Link:
-    """A model's share of one event loop."""
-
-    url: str
-    http: Transport
-    slots: asyncio.Semaphore
-    reading_catalogue: asyncio.Lock
+_TEXT_TOOL_TOKENS = 64  # what explains the form of a call, beyond what a template would say
+_USUAL_RETRIES = 4
 
 
 class Model:
@@ -70,7 +53,8 @@ class Model:
             template or a server that cannot carry them. "auto" finds out from the server.
         timeout: The longest silence in seconds, once output has begun.
         first_output_timeout: The longest wait for the first output.
-        retries: How often a request is tried again after a fault that may pass.
+        retries: How often a request is tried again after a fault that may pass. By default 4,
+            and for 90 seconds more while a server that has answered before is away or closed.
         backoff: A tenacity wait strategy for those tries. A server's `Retry-After` is the least.
         price: A `Price`, or `(input, output)` per million tokens.
         client: Your own `AsyncOpenAI`, whose URL, key and headers are then used.
@@ -93,7 +77,7 @@ class Model:
         max_output_tokens: int | None = None,
         timeout: float = 180,
         first_output_timeout: float = 900,
-        retries: int = 4,
+        retries: int | None = None,
         backoff: Backoff | None = None,
         price: Price | tuple[float, float] | None = None,
         client: AsyncOpenAI | None = None,
@@ -111,8 +95,8 @@ class Model:
             ("max_concurrency", max_concurrency),
         ):
             check_positive(setting, value, whole=True)
-        _check_patience(timeout, first_output_timeout, retries, backoff)
-        _check_forms(name, api_key, api, tool_format)
+        check_patience(timeout, first_output_timeout, retries, backoff)
+        check_forms(name, api_key, api, tool_format)
 
         # Where it is.
         self._local = name.partition(":")[0] == "local" and not (base_url or client or provider)
@@ -128,24 +112,26 @@ class Model:
         self.origin = self.endpoint.base_url or name  # a local server's port is new every time
         self._client = client
         self._headers = checked_headers(headers or {})
-        self._secrets: dict[str, Secret | None] = {}
         self._keep_secrets()
 
         # How it is asked.
         self._api = APIS[self.api]
-        self._chosen = _chosen(stream, tool_format, context_window, max_output_tokens)
+        self._chosen = chosen_forms(stream, tool_format, context_window, max_output_tokens)
         self._chosen |= self._api.lacks
-        self._extra_body = _body(extra_body, temperature=temperature, top_p=top_p, seed=seed)
+        self.dialect = self._dialect_of(row)
+        self._extra_body = body_fields(
+            extra_body, self.dialect, seed, temperature=temperature, top_p=top_p
+        )
         self.timeout = timeout
         self.first_output_timeout = first_output_timeout
         self._retries = retries
         self._backoff = backoff
         self._max_concurrency = max_concurrency
+        self._throttle = Throttle()
         self.fallback = Model(fallback) if isinstance(fallback, str) else fallback
 
         # What is learned of it.
-        self.dialect = replace(row.dialect, **self._chosen)
-        self.price = _as_price(price)
+        self.price = as_price(price)
         self.template = Template()
         self.has_answered = False
         # A server on plain HTTP is the user's own, and may be an unnamed llama-server.
@@ -153,6 +139,15 @@ class Model:
         self._template_page = (PROVIDERS["llama.cpp"] if may_be_llama else row).template_page
         self._catalogue_read = self._prices_read = self._published_price = False
         self._before_refusal: dict[str, Dialect] = {}
+        self._owner = ""  # as its catalogue names the kind of server
+        self._must_ask_about_prefill = row.appends_prefill
+
+    def _dialect_of(self, row: Provider) -> Dialect:
+        dialect = replace(row.dialect, **self._chosen)
+        if row.cannot_continue and re.search(row.cannot_continue, self.name, re.IGNORECASE):
+            dialect = replace(dialect, prefill=None)
+        is_usual = dialect.family == Dialect.family
+        return replace(dialect, family=family_of(self.name)) if is_usual else dialect
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, provider={self.endpoint.provider.name!r})"
@@ -163,10 +158,11 @@ class Model:
             self.name,
             context_window=self.dialect.context_window,
             max_output_tokens=self.dialect.max_output_tokens,
-            continues=bool(self.dialect.prefill),
+            continues=self.dialect.continues_thoughts,
+            continues_answers=self.dialect.prefill in ("partial", "prefix"),
             streams=self.dialect.streams,
             price=self.price,
-            retries=self._retries,
+            retries=_USUAL_RETRIES if self._retries is None else self._retries,
             template_tokens=self.dialect.template_tokens
             + (0 if self.dialect.takes_tools else _TEXT_TOOL_TOKENS),
         )
@@ -193,9 +189,9 @@ class Model:
         row = self.endpoint.provider
         if row.catalogue and row.catalogue != "models" and row.catalogue_lists_all:
             with suppress(ModelError):
-                if listings := read_catalogue(await self._get(row.catalogue)):
+                if listings := read_catalogue(await self._link().get(row.catalogue)):
                     return listings
-        return read_catalogue(await self._get("models"))
+        return read_catalogue(await self._link().get("models"))
 
     async def get_ready(self, need_price: bool = False) -> None:
         """Find out what a run must know before its first request."""
@@ -217,6 +213,8 @@ class Model:
         """Send one request. What goes wrong is in the reply's `fault`, and is learned from."""
         if request.recoveries:
             await self._ask_server()  # it may have been loading when the run began
+        if request.prefill and self._must_ask_about_prefill:
+            await self._ask_about_prefill(request.prefill.form)
         sent = prepare(self._api, request, self.dialect, self._extra_body)
         if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
             log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
@@ -242,7 +240,7 @@ class Model:
             if request.prefill and request.prefill.text and not reply.fault:
                 self._learn(prefill=None)  # nothing tells more of an answer from a new one
                 return replace(reply, restarted=True)
-            if reply.form in TAG_NAMES and not (reply.restarted or sent.request.prefill.closed):
+            if trace_markers(reply.form) and not (reply.restarted or sent.request.prefill.closed):
                 self._learn(prefill_checked=True)  # it closed the thought that we had opened
             return reply
         is_open = prefill.is_left_open(prompt, sent.request.prefill, whole)
@@ -259,16 +257,18 @@ class Model:
             self.endpoint.key_source,
             self.timeout,
             self.first_output_timeout,
-            lambda: self.has_answered,
-            self.priced,
-            self._keep_secrets if self._client else bool,
+            self._throttle,
+            is_patient=self._retries is None and not self.fallback,
+            has_answered=lambda: self.has_answered,
+            priced=self.priced,
+            note_key=self._keep_secrets,
         )
 
     async def _send(self, request: Request, attempt: Attempt, encoder: Encoder | None) -> Reply:
         sent, link = attempt.sent, self._link()
         body = (encoder or Encoder()).encode(self.name, self.origin, sent)
         dialect = self.dialect
-        reply = await attempt.run(link.http, body, link.slots)
+        reply = await attempt.run(link, body)
         if request.prefill and not sent.request.prefill:
             reply = replace(reply, restarted=True)
         self.has_answered |= not reply.fault or reply.fault.kind != "fatal"
@@ -278,7 +278,8 @@ class Model:
             log("info", "dialect_learned", model=self.name, changed=sorted(attempt.dialect_change))
         cut_short = reply.truncated and reply.usage.output_tokens < request.max_tokens
         overflowed = reply.fault and reply.fault.kind == "overflow"
-        if (cut_short or overflowed) and not self.dialect.context_window:
+        has_just_loaded = not (self.endpoint.provider.catalogue_lists_all or reply.fault)
+        if (cut_short or overflowed or has_just_loaded) and not self.dialect.context_window:
             await self._read_catalogue()
         return self._with_wait(reply, request)
 
@@ -295,16 +296,17 @@ class Model:
         if self._published_price:
             cost = published_cost(self.name, self.endpoint.provider.price_list, usage)
         else:
-            cost = self.price.of(usage.input_tokens, usage.output_tokens, usage.cached_tokens)
+            cost = self.price.of_usage(usage)
         return replace(usage, cost=cost)
 
     def _keep_secrets(self) -> None:
-        """A server may quote any header in its refusal. A client's key may change at any time."""
-        values = {name: value.split()[-1] for name, value in self._headers.items() if value.strip()}
-        values["api key"] = self._client.api_key if self._client else self.endpoint.key
-        for name, value in values.items():
-            is_key = name == "api key" or is_secret_name(name)
-            self._secrets[name] = keep_secret(value or "", is_key=is_key)
+        """Called again at times, since a client may fetch a new key whenever it likes."""
+        settings: dict[str, object] = {**self._headers, "key": self.endpoint.key}
+        if self._client:
+            settings |= {**self._client._custom_headers, "key": self._client.api_key}
+        elif self.endpoint.takes_openai_settings:
+            settings |= openai_custom_headers()
+        self._secrets = keep_settings(settings)
 
     async def _start(self) -> None:
         if self._client:
@@ -318,12 +320,11 @@ class Model:
         else:
             self.endpoint.check_key()
 
-    def _link(self) -> _Link:
-        links = loop_scope().values
-        if (link := links.get(self)) is None or link.url != self.endpoint.base_url:
-            slots = asyncio.Semaphore(self._max_concurrency or sys.maxsize)
-            link = _Link(self.endpoint.base_url, self._transport(), slots, asyncio.Lock())
-            links[self] = link
+    def _link(self) -> Link:
+        links, url = loop_scope().values, self.endpoint.base_url
+        link: Link | None = links.get(self)
+        if link is None or link.url != url:
+            link = links[self] = Link(url, self._transport(), self._max_concurrency)
         return link
 
     def _transport(self) -> Transport:
@@ -332,7 +333,7 @@ class Model:
             from .http.openai_client import OpenAIClient
 
             if self._client:
-                return OpenAIClient(self._client, self._headers)
+                return OpenAIClient(self._client, self._headers, self.name)
             return OpenAIClient.to(self.endpoint, self._headers)
         from .http.aiohttp_client import AiohttpClient
 
@@ -363,14 +364,14 @@ class Model:
         """Send tools as text if the server says that its chat template would lose them."""
         if not self._template_page:
             return
-        async with self._link().reading_catalogue:
+        async with self._link().asking:
             if not self._template_page:
                 return
             try:
-                page = await self._get(self._template_page)
+                page = await self._link().get(self._template_page)
                 if isinstance(page, dict) and page.get("role") == "router":  # of several models
-                    page = await self._get(f"{self._template_page}?model={quote(self.name)}")
-            except _NotUpYet:
+                    page = await self._link().get(f"{self._template_page}?model={quote(self.name)}")
+            except NotUpYet:
                 return
             except ModelError:
                 page = None
@@ -379,25 +380,31 @@ class Model:
                 return
             if self.endpoint.provider is UNKNOWN:
                 self.endpoint = replace(self.endpoint, provider=PROVIDERS["llama.cpp"])
-                self.dialect = replace(self.endpoint.provider.dialect, **self._chosen)
+                self.dialect = self._dialect_of(self.endpoint.provider)
             self.template = template
             self._learn(**template.changes_to(self.dialect))
 
     async def _read_catalogue(self) -> None:
         if self._catalogue_read:
             return
-        async with self._link().reading_catalogue:
+        async with self._link().asking:
             if self._catalogue_read:
                 return
             try:
-                page = await self._get(self.endpoint.provider.catalogue or "models")
-            except _NotUpYet:
+                page = await self._link().get(self.endpoint.provider.catalogue or "models")
+            except NotUpYet:
                 return
             except ModelError:
                 page = None
                 log("info", "catalogue_unavailable", model=self.name)
-            self._catalogue_read = True
-            if listing := find_listing(read_catalogue(page), self.name):
+            listing = find_listing(read_catalogue(page), self.name)
+            # One that lists only loaded models is read again once this one has answered.
+            may_list_it_later = not (
+                self.endpoint.provider.catalogue_lists_all or self.has_answered
+            )
+            self._catalogue_read = bool(listing) or not (may_list_it_later and page is not None)
+            if listing:
+                self._owner = listing.owner
                 self.price = self.price or listing.price
                 self._learn(
                     context_window=self.dialect.context_window or listing.context_window,
@@ -405,64 +412,9 @@ class Model:
                     efforts=listing.efforts or self.dialect.efforts,
                 )
 
-    async def _get(self, page: str) -> Any:
-        url, http = urljoin(f"{self.endpoint.base_url}/", page), self._link().http
-        try:
-            async with asyncio.timeout(_CATALOGUE_SECONDS):
-                return parse(await read_at_most(await http.get(url), _LARGEST_CATALOGUE))
-        except Refused as refused:
-            problem, may_pass = f"it answered {refused.status}", refused.status == 503
-        except BadReply as bad:
-            problem, may_pass = str(bad), False
-        except http.errors as error:
-            problem, may_pass = str(error) or "it timed out", isinstance(error, Unreachable)
-        raise (_NotUpYet if may_pass else ModelError)(
-            without_secrets(f"Could not read {url}: {problem}. Check URL and key.")
-        )
-
-
-def _check_patience(
-    timeout: object, first_output: object, retries: object, backoff: object
-) -> None:
-    check_positive("timeout", timeout, whole=False, required=True)
-    check_positive("first_output_timeout", first_output, whole=False, required=True)
-    if type(retries) is not int or retries < 0:
-        raise ConfigError(f"retries must be a whole number, zero or more, not {retries!r}.")
-    if not (backoff is None or callable(backoff)):
-        raise ConfigError("backoff must be a tenacity wait strategy, such as wait_fixed(2).")
-
-
-def _check_forms(name: object, api_key: object, api: object, tool_format: object) -> None:
-    if not isinstance(name, str):
-        raise ConfigError(f"A model is a Model or a string such as 'local', not {name!r}.")
-    if not isinstance(api_key, str | None):
-        raise ConfigError("api_key must be a string. For a rotating key, pass client=.")
-    if api not in (None, *APIS):
-        raise ConfigError(f"api must be {' or '.join(map(repr, APIS))}, not {api!r}.")
-    if tool_format not in ("auto", "native", "text"):
-        raise ConfigError(f"tool_format must be 'auto', 'native' or 'text', not {tool_format!r}.")
-
-
-def _chosen(
-    stream: bool, tool_format: str, context_window: int | None, max_output_tokens: int | None
-) -> dict[str, Any]:
-    """The fields of the dialect that the user has settled."""
-    chosen = {
-        "streams": None if stream else False,
-        "tool_format": None if tool_format == "auto" else tool_format,
-        "context_window": context_window,
-        "max_output_tokens": max_output_tokens,
-    }
-    return {name: value for name, value in chosen.items() if value is not None}
-
-
-def _body(extra_body: Mapping[str, Any] | None, **sampling: float | None) -> dict[str, Any]:
-    if owned := _LOOP_OWNED.intersection(extra_body or ()):
-        raise ConfigError(f"extra_body cannot set {min(owned)!r}. Use Agent, Budget or Model.")
-    return {k: v for k, v in sampling.items() if v is not None} | dict(extra_body or {})
-
-
-def _as_price(price: Price | tuple[float, float] | None) -> Price | None:
-    if not isinstance(price, Price | tuple | None):
-        raise ConfigError("price must be Price(input, output), per million tokens.")
-    return Price(*price) if isinstance(price, tuple) else price
+    async def _ask_about_prefill(self, form: str) -> None:
+        opener = (trace_markers(form) or trace_markers(self.dialect.family) or ("",))[0]
+        link = self._link() if self._owner == "sglang" else None  # a gateway would not pass it on
+        opens = await prompt_opens_trace(link, self.name, opener, self._extra_body)
+        self._learn(prompt_opens_trace=opens)
+        self._must_ask_about_prefill = False

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ..markup.families import Family, add_family
 from ..request import PLAIN_TEMPLATE
 
 
@@ -27,13 +28,20 @@ class Dialect:
     """The tag that the model puts around an answer that follows a thought."""
     thinking_budget_field: str | None = None
     """It cuts in mid-sentence, so it is used only where there is no `prefill`."""
-    prefill: Literal["fields", "tags", "open_turn"] | None = None
+    prefill: Literal["fields", "tags", "open_turn", "partial", "prefix"] | None = None
     """How a trace is handed back to be continued: in its own field, or tagged in `content`.
 
     "open_turn" is tags with no flag, for a server that goes on if the chat template lets it.
+    "partial" and "prefix" are Kimi's and Mistral's flags, which go on only with an answer.
     """
     prefill_checked: bool = False
     """The template has been seen to leave such a turn open."""
+    shows_prompt: bool = False
+    """It returns the rendered prompt when asked, which shows whether a prefill was heeded."""
+    family: str = "think"
+    """Whose markers a prefill's trace is put in, if it did not come in any."""
+    prompt_opens_trace: bool = False
+    """A prefill is added to a prompt that already ends in the trace's opener."""
     tool_format: Literal["auto", "native", "text"] = "auto"
     """How calls and results travel. "auto" is native until the server shows that it needs text."""
     takes_tools: bool = True
@@ -46,12 +54,25 @@ class Dialect:
     """False if `tool_choice="none"` is refused, so that the tools are left out instead."""
     alternating_roles: bool = False
     """A user turn may follow only an assistant turn."""
+    system_comes_first: bool = False
+    """A system message may stand only at the start, so later ones join that one."""
+    takes_images: bool = True
+    """False if the model refuses them, so that a tool's are left out, with a word."""
     short_call_ids: bool = False
+    unsigned_call: dict[str, Any] = field(default_factory=dict)
+    """What a call must carry if this model did not sign it."""
+    with_tools: dict[str, Any] = field(default_factory=dict)
+    """Body fields that go with streamed tools."""
+    seed_field: str | None = "seed"
     keep_alive: bool = True
     dropped: frozenset[str] = frozenset()
     """Optional body fields that the server refuses."""
     context_window: int | None = None
     max_output_tokens: int | None = None
+
+    @property
+    def continues_thoughts(self) -> bool:
+        return self.prefill in ("fields", "tags", "open_turn")
 
 
 @dataclass(frozen=True)
@@ -72,17 +93,27 @@ class Provider:
     """False if it has only the models that are loaded."""
     template_page: str | None = None
     """Where it says what its chat template can render, as llama-server does."""
+    cannot_continue: str | None = None
+    """Found in the names of models for which it takes a prefill and ignores it."""
+    appends_prefill: bool = False
+    """It adds a prefill to the end of the prompt, where a template may have opened the trace."""
 
 
 UNKNOWN = Provider("openai_compatible", "", needs_key=False)
 PROVIDERS: dict[str, Provider] = {}
 
 
-def register(provider: Provider) -> None:
-    """Make a provider usable by name, as in `"name:model"`."""
-    PROVIDERS[provider.name] = provider
+def register(row: Provider | Family) -> None:
+    """Make a provider usable by name, as in `"name:model"`, or a model family's markup readable."""
+    if isinstance(row, Family):
+        add_family(row)
+    else:
+        PROVIDERS[row.name] = row
 
 
+UNSIGNED_CALL = {
+    "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+}
 _DISABLED = {"thinking": {"type": "disabled"}}
 _TEMPLATE_SWITCH = {"chat_template_kwargs": {"enable_thinking": False}}
 _DEFAULT_SYSTEM_PROMPT = 256  # an open model's template may hold one: SmolLM3's takes 245 tokens
@@ -112,14 +143,16 @@ for _row in (
         "vllm", "http://127.0.0.1:8000/v1", "VLLM_API_KEY",
         Dialect(
             prefill="tags", thinking_budget_field="thinking_token_budget",
-            template_tokens=_DEFAULT_SYSTEM_PROMPT,
+            template_tokens=_DEFAULT_SYSTEM_PROMPT, shows_prompt=True,
         ),
         catalogue="models", needs_key=False,
+        # In 0.36 these have renderers of their own, which never read continue_final_message.
+        cannot_continue=r"gpt-oss|deepseek-v4(?![.\d])|kimi-k3|\bhy-?v?4",
     ),
     Provider(
         "sglang", "http://127.0.0.1:30000/v1", "SGLANG_API_KEY",
         Dialect(prefill="tags", template_tokens=_DEFAULT_SYSTEM_PROMPT),
-        catalogue="models", needs_key=False,
+        catalogue="models", needs_key=False, appends_prefill=True,
     ),
     Provider(
         "ollama", "http://127.0.0.1:11434/v1", "OLLAMA_API_KEY",
@@ -147,27 +180,33 @@ for _row in (
     ),
     Provider(
         "gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY",
+        Dialect(unsigned_call=UNSIGNED_CALL, seed_field=None),
         price_list="google",
     ),
     Provider(
         "mistral", "https://api.mistral.ai/v1", "MISTRAL_API_KEY",
-        Dialect(short_call_ids=True, alternating_roles=True),
+        Dialect(
+            short_call_ids=True, alternating_roles=True, prefill="prefix", seed_field="random_seed",
+        ),
         catalogue="models", price_list="mistral",
     ),
     Provider(
         "zai", "https://api.z.ai/api/paas/v4", "ZAI_API_KEY",
-        Dialect(thinking_off=_DISABLED, forcing="none"),
+        Dialect(thinking_off=_DISABLED, forcing="none", with_tools={"tool_stream": True}),
         price_list="zai",
     ),
     Provider(
         "kimi", "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY",
-        Dialect(reasoning_back="always", thinking_off=_DISABLED),
+        Dialect(reasoning_back="always", thinking_off=_DISABLED, prefill="partial"),
         price_list="moonshotai",
     ),
     Provider("minimax", "https://api.minimax.io/v1", "MINIMAX_API_KEY", price_list="minimax"),
     Provider(
         "dashscope", "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY",
-        Dialect(thinking_off={"enable_thinking": False}, thinking_budget_field="thinking_budget"),
+        Dialect(
+            limit_field="max_completion_tokens",  # its max_tokens leaves thinking out
+            thinking_off={"enable_thinking": False}, thinking_budget_field="thinking_budget",
+        ),
     ),
 ):  # fmt: skip
     register(_row)

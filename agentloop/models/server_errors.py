@@ -13,10 +13,12 @@ from typing import Any
 from ..request import EFFORTS
 from ..util.text import clip, printable
 from .apis.encoder import Outgoing
+from .providers import UNSIGNED_CALL
 
 DialectChange = dict[str, Any]
 """Fields of the dialect to change."""
 
+_USUAL_EFFORTS = ("low", "medium", "high")
 _NO = (
     r"(?=.*(?:unsupported|not support|unknown|unrecogni[sz]ed|not (?:be )?(?:permitted|allowed)"
     r"|invalid|unexpected|extra|cannot|can't|incompatible|must be|should be|not configured|only ))"
@@ -34,7 +36,18 @@ _NO_TOOLS = (
     r"tools\b(?!\W?[\[.]\d))"
 )
 _NO_TOOL_TURNS = _NO + r".*(?:role\W+tool\b|\btool\W+role|roles are supported)"
-_FROM_TEMPLATE = re.compile("must alternate|roles are supported|prefill|--jinja")
+_FROM_TEMPLATE = re.compile(
+    "must alternate|roles are supported|prefill|--jinja|reasoning.effort|at the beginning"
+)
+_NO_IMAGES = (
+    r"(?=.*(?:image|multi.?modal|vision)).*(?:not an? (?:multi.?modal|vision)|only supports? text"
+    r"|(?:not|n't) support|unsupported content|unknown variant|not supported|no endpoints found)"
+)
+_LATE_SYSTEM = (
+    r"(?=.*system).*(?:at the (?:beginning|start)|(?:be|as) the first|only.*first|after role)"
+)
+_NAMED_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d+(?:\.\d+)? ?[a-z]+ ?){1,3})")
+_SECONDS_IN = {"ms": 0.001, "mil": 0.001, "s": 1, "m": 60, "h": 3600}
 _OVERFLOW = re.compile(
     r"context[_ ]length|context size|context window|context limit|exceed_context|max_model_len"
     r"|reduce the length of the messages|prompt is too long|maximum prompt length"
@@ -76,12 +89,14 @@ class Refusal:
         codes = [error.get(key) for key in ("status_code", "code", "type", "param")]
         if status == 200:
             fallback = 400 if "invalid_request_error" in codes else 500
+            fallback = 429 if "rate_limit" in str(codes) else fallback
             status = next((c for c in codes if isinstance(c, int) and 400 <= c < 600), fallback)
         telling = (str(c)[:100] for c in codes if c and c not in (status, "invalid_request_error"))
         text = re.sub(r"https?://\S+", "", " ".join([message, *telling]))
         text = re.sub(r"(?<=\d),(?=\d{3}\b)", "", text.lower())
         delay = re.search(r"retryDelay\W+(\d{1,6})", str(error.get("details"))[:8000])  # Gemini
         wait = float(delay[1]) if delay else _retry_after(headers)
+        wait = _named_wait(text) if wait is None else wait
         return cls(status, message, text, wait, headers.get("x-should-retry"))
 
     @property
@@ -109,6 +124,8 @@ class Refusal:
     def is_out_of_money(self) -> bool:
         if self.status == 429 and self.retry_after is not None and "insufficient" not in self.text:
             return False
+        if "allocated quota" in self.text and "free" not in self.text:  # DashScope's throttle
+            return False
         return self.status == 402 or bool(_EMPTY_ACCOUNT.search(self.text))
 
     @property
@@ -122,7 +139,9 @@ class Refusal:
         """A change of dialect that would have avoided this refusal."""
         # llama-server reports its chat template's complaints as 500s.
         from_template = self.status == 500 and _FROM_TEMPLATE.search(self.text)
-        no_route = self.status == 404 and "support tool use" in self.text  # OpenRouter
+        no_route = self.status == 404 and re.search(
+            "support (?:tool use|image)", self.text
+        )  # OpenRouter
         if self.status not in (400, 402, 413, 415, 422, 501) and not (from_template or no_route):
             return None
         for pattern, learn in _CHANGES:
@@ -165,12 +184,39 @@ def _lower_limit(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
 
 
 def _amend_efforts(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
-    if not sent.effort:
+    switch = _switch_sent(sent)
+    if not (sent.effort or switch):
         return None
     named = [e for e in EFFORTS if e != sent.effort and re.search(rf"\b{e}\b", refusal.text)]
-    if not named and re.search(rf"\b{sent.effort}\b|disabled|mandatory", refusal.text):
-        named = [e for e in sent.dialect.efforts or ("low", "medium", "high") if e != sent.effort]
-    return {"efforts": tuple(named)}
+    if not named and (switch or re.search(rf"\b{sent.effort}\b|disabled|mandatory", refusal.text)):
+        known = sent.dialect.efforts or _USUAL_EFFORTS
+        named = [effort for effort in known if effort != (sent.effort or "none")]
+    return {"efforts": tuple(named), "dropped": sent.dialect.dropped | switch}
+
+
+def _keep_thinking(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
+    """Many models cannot stop thinking, and their servers say so in any words or none."""
+    switch = _switch_sent(sent)
+    if (
+        refusal.status not in (400, 422)
+        or refusal.is_overflow
+        or not (switch or sent.effort == "none")
+    ):
+        return None
+    efforts = tuple(effort for effort in sent.dialect.efforts or _USUAL_EFFORTS if effort != "none")
+    return {"efforts": efforts, "dropped": sent.dialect.dropped | switch}
+
+
+def _switch_sent(sent: Outgoing) -> set[str]:
+    """The fields with which this request turned thinking off."""
+    is_off = sent.request.hurried or sent.request.effort == "none"
+    return sent.dialect.thinking_off.keys() & sent.settings.keys() if is_off else set()
+
+
+def _leave_out_images(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
+    """A user's own image is the task, so a model that cannot see it must fail."""
+    from_tools = any(each.images and each.role == "tool" for each in sent.request.messages)
+    return {"takes_images": False} if from_tools else None
 
 
 def _drop_field(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
@@ -179,9 +225,10 @@ def _drop_field(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
         "stream_options": "stream_options|include_usage",
         "include": _SETTING.format("include") + "|encrypted content",
         "store": _SETTING.format("store"),
+        "return_prompt_text": "return_prompt_text",
         **{
             key: rf"\b{key}\b"
-            for key in (dialect.thinking_budget_field, *dialect.thinking_off)
+            for key in (dialect.thinking_budget_field, *dialect.thinking_off, *dialect.with_tools)
             if key
         },
     }
@@ -263,7 +310,10 @@ _CHANGES: tuple[tuple[str, Callable[[Refusal, Outgoing], DialectChange | None]],
         r"(?=.*reasoning_content).*(?:missing|must be passed back|required)",
         _set(reasoning_back="always"),
     ),
-    (_NO + r".*(?:effort|support thinking|reasoning is mandatory)", _amend_efforts),
+    (_NO + r".*(?:effort|support thinking|reasoning is mandatory|be disabled)", _amend_efforts),
+    (_NO_IMAGES, _leave_out_images),
+    (_LATE_SYSTEM, _set(system_comes_first=True)),
+    (r".*missing a thought.signature", _set(unsigned_call=UNSIGNED_CALL)),
     (_NO + r".*(?<![\w-])(?:reasoning|encrypted.content)(?!.effort)", _withhold_reasoning),
     (_NO + r".*\bstream(?:ing)?\b", _set(streams=False)),
     (_NO + r"(?=.*role).*'system'", _set(system_role="developer")),
@@ -272,12 +322,20 @@ _CHANGES: tuple[tuple[str, Callable[[Refusal, Outgoing], DialectChange | None]],
     (r"(?=.*call id).*length of 9", _set(short_call_ids=True)),
     (r"", _stop_sending_none),
     (r"", _stop_prefilling),
+    (r"", _keep_thinking),
 )
 
 
 def _number(pattern: re.Pattern[str], text: str) -> int | None:
     found = pattern.search(text)
     return int(next(filter(None, found.groups()))) if found else None
+
+
+def _named_wait(text: str) -> float | None:
+    """From words such as "try again in 1m2.5s"."""
+    named = _NAMED_WAIT.search(text)
+    parts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|mil|s|m|h)", named[1]) if named else []
+    return sum(float(number) * _SECONDS_IN[unit] for number, unit in parts) if parts else None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -32,6 +32,7 @@ class AgentConfig:
     budget: Budget
     approver: Callable[..., Any] | None
     hooks: tuple[Hooks, ...]
+    allow_empty_answer: bool
 
     def family(self) -> Iterator[AgentConfig]:
         """This agent and its sub-agents, at any depth."""

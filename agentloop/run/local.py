@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 from pydantic_core import to_json
 
-from ..context import RunContext
+from ..context import Hooks, RunContext
 from ..core import facts
 from ..core.spec import AgentSpec
 from ..core.state import State
@@ -121,6 +121,7 @@ class LocalRuntime:
             effort=level_of(config.effort),
             checks_answers=config.output.is_checked,
             has_hooks=bool(config.hooks),
+            allows_empty_answer=config.allow_empty_answer,
         )
 
     async def _unpriced(self) -> tuple[str, ...]:
@@ -178,12 +179,13 @@ class LocalRuntime:
     async def _run_tool(self, effect: effects.RunTool) -> facts.ToolFinished | None:
         context, call, seconds = effect.context, effect.call, effect.seconds
         tool = self._tools[call.name]
-        bound = execute.bind(tool, call, context)
-        unasked = tool.requires_approval and not effect.is_approved
-        if unasked and not isinstance(bound, facts.ToolFinished):
-            asking_the_rule = execute.needs_approval(tool, bound)
-            if await _in_time(asking_the_rule, seconds, "needs_approval"):
-                return None
+        if tool.requires_approval and not effect.is_approved:
+            asking_the_rule = self._needs_approval(
+                effects.NeedsApproval(context, call, seconds=None)
+            )
+            if needs := await _in_time(asking_the_rule, seconds, "needs_approval"):
+                return needs if isinstance(needs, facts.ToolFinished) else None
+        bound = execute.bind(tool, call, context)  # afresh, as a rule may use an iterator up
         began = time.monotonic()
         with observe.ToolUse(context, call, tool.spec.schema.description) as span:
             if isinstance(bound, facts.ToolFinished):
@@ -207,7 +209,10 @@ class LocalRuntime:
 
     async def _before_request(self, effect: effects.BeforeRequest) -> None:
         for hooks in self._config.hooks:
-            await call_on_loop(hooks.before_request, effect.context, effect.request)
+            if type(hooks).before_request is not Hooks.before_request or "before_request" in vars(
+                hooks
+            ):
+                await call_on_loop(hooks.before_request, effect.context, effect.request.copy())
 
     async def _after_reply(self, effect: effects.AfterReply) -> None:
         reply = replace(effect.reply, tool_calls=tuple(c.copy() for c in effect.reply.tool_calls))
@@ -218,7 +223,9 @@ class LocalRuntime:
         for hooks in self._config.hooks:
             refusal = await _text_from(hooks.before_tool, effect.context, effect.call.copy())
             if refusal is not None:
-                return encodable(f"This call was refused, and not run. {refusal}".rstrip())
+                return encodable(
+                    without_keys(f"This call was refused, and not run. {refusal}").rstrip()
+                )
         return None
 
     async def _after_tool(self, effect: effects.AfterTool) -> facts.ToolFinished:

@@ -22,9 +22,9 @@ from ..core.record import path_to
 from ..core.snapshot import Snapshot
 from ..core.spec import AgentSpec, Overrides
 from ..core.state import State
-from ..errors import AgentError, BudgetExhausted
+from ..errors import AgentError, BudgetExhausted, ConfigError
 from ..messages import Message, ToolCall
-from ..request import Delta, Reply
+from ..request import Delta, Fault, Reply
 from ..telemetry import observe
 from ..util.secrets import without_secrets
 from ..util.text import encodable
@@ -127,7 +127,8 @@ class Loop:
         """Recorded only now, so that a run that is killed in a queue is not charged a request."""
         if self._asking and not self.state.in_flight:
             self._add(self._asking.fact)
-            await self.run.flush()
+            unsent = Fault("transient", "The run was stopped before a request was sent.", 0)
+            await self._store_or_take_back(facts.Replied(Reply(fault=unsent)))
 
     async def on_deltas(self, deltas: list[Delta]) -> None:
         if (publish := self.run.publish) and self._asking and not self._asking.request.is_summary:
@@ -154,7 +155,7 @@ class Loop:
             if not needs:
                 self._waived.add(call.id)
                 return
-        if not held or held.folder != folder:
+        if not held or (folder and not held.folder):
             await self._record(facts.Held(call.id, folder))
         await self._record_or_pause(call, await self._perform(effects.Approve(context, call)))
 
@@ -187,18 +188,23 @@ class Loop:
                     sub.account.close()
                 await self._record(facts.ToolFinished(call.id, refusal, is_error=True))
                 return
+        was_begun = call.id in self.state.calls.started
         await self._record(facts.ToolStarted(call.id))
+        await self._store_or_take_back(facts.ToolStarted(call.id, taken_back=not was_begun))
         if sub:
             await self._delegate(call, sub)
         else:
             seconds = command.seconds and command.seconds - (self.runtime.now() - began)
             run = effects.RunTool(context, call, call.id in command.approved, seconds)
             result = await self._perform(run)
+            # With no result it has not run: its rule now asks for approval, so it is held.
             await self._record(result or facts.Held(call.id, folder_of(self._snapshot(), call)))
         await self.run.flush()  # the step's other calls may take long
 
     async def _delegate(self, call: ToolCall, sub: Loop) -> None:
         await sub.drive([Message("user", call.arguments["task"])], Overrides())
+        if (ended := sub.state.ended) and ended.error == "config":
+            raise ConfigError(ended.message)  # the user's to mend, so the call stays open
         if result := sub.state.as_tool_result(call.id):
             after = effects.AfterTool(self._context(call), call, result, seconds=self._limit())
             result = await self._perform(after)
@@ -230,6 +236,8 @@ class Loop:
         )
         if isinstance(error, BudgetExhausted):
             self._add(facts.Ended("failed", "budget", why))
+        elif isinstance(error, ConfigError):
+            self._add(facts.Ended("failed", "config", why))
         else:
             self._add(facts.Ended("failed", "other", f"The run was stopped: {why}"))
 
@@ -238,6 +246,14 @@ class Loop:
     async def _perform(self, effect: effects.Effect[T]) -> T:
         await self.run.flush()
         return await self.runtime.perform(effect)
+
+    async def _store_or_take_back(self, undoing: facts.Fact) -> None:
+        """The last fact says that something begins. If the run stops here, it never does."""
+        try:
+            await self.run.flush()
+        except BaseException:
+            self._add(undoing)
+            raise
 
     async def _sleep(self, seconds: float) -> None:
         await self.run.flush()

@@ -44,6 +44,8 @@ class ResumeOptions(TypedDict, total=False):
     """Call ids, or a map from ids to True or False."""
     deny: Iterable[str] | Mapping[str, str]
     """Call ids, or a map from ids to reasons."""
+    moved: bool
+    """The run now works in another folder, and the decisions given here are about that one."""
     deps: Any
     budget: Budget | None
 

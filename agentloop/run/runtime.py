@@ -57,7 +57,7 @@ class Run:
     deps: Any = None
     labels: dict[str, Any] = field(default_factory=dict)
     publish: Callable[[Event], Awaitable[None]] | None = None
-    should_suspend: Callable[[], bool] = bool
+    should_suspend: Callable[[], bool] = lambda: False
     """When true, each agent stops between two commands, to be driven on later."""
 
     def add(self, entry: facts.Entry) -> list[Event]:

@@ -60,9 +60,14 @@ class Launch:
         async with self._journal.open(run_id, new=False) as log:
             self._record = record = log.record
             budget = record.root.budget.overridden_by(options.get("budget"))
-            if entries := resumption(record, config.name, approve, deny, budget, time.time()):
+            moved = options.get("moved", False)
+            if entries := resumption(
+                record, config.name, approve, deny, budget, time.time(), moved
+            ):
                 live = log.live or _Live(config.budget.pool, config.tool_choice, config.effort)
-                log.live = live = live._replace(pool=budget.pool or live.pool)
+                if (given := options.get("budget")) and given.sets("pool"):
+                    live = live._replace(pool=given.pool)
+                log.live = live
                 _check_needs(record.root.started, options, live.pool)
                 self._check_pool(live.pool)
                 run = Run(record, log, options.get("deps"), record.root.started.labels)

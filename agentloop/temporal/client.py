@@ -118,7 +118,8 @@ class TemporalAgent(Generic[OutputT]):
         budget = record.root.budget.overridden_by(options.get("budget"))
         self._refuse_what_cannot_travel(options.get("deps"), budget)
         name, (approve, deny) = self._agent.name, decisions(options)
-        if not resumption(record, name, approve, deny, budget, 0):
+        moved = options.get("moved", False)
+        if not resumption(record, name, approve, deny, budget, 0, moved):
             return returned_or_raised(record, self._agent.output.restore, budget.on_limit)
         with _plain_errors(run_id):
             if (await handle.describe()).status not in _GOING_ON:
@@ -127,7 +128,7 @@ class TemporalAgent(Generic[OutputT]):
                     "messages as history."
                 )
             await handle.execute_update(
-                "resume", pack(Resumption(name, approve, deny, budget.settings))
+                "resume", pack(Resumption(name, approve, deny, budget.settings, moved))
             )
         return await self.result(run_id)
 

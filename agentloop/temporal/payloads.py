@@ -29,6 +29,7 @@ class Resumption:
     approve: list[str]
     deny: dict[str, str]
     budget: dict[str, Any]
+    moved: bool = False
 
 
 @dataclass

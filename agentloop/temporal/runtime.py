@@ -111,6 +111,8 @@ class WorkflowRuntime:
     async def perform(self, effect: effects.Effect[T], listener: Listener | None = None) -> T:
         if isinstance(effect, effects.Describe):
             return cast(T, await self._describe(effect))
+        if isinstance(effect, effects.Choose):
+            effect = cast(effects.Effect[T], _small_enough(effect))
         if listener:
             await listener.sending()
         try:
@@ -152,3 +154,15 @@ class WorkflowRuntime:
                 unknown = UNKNOWN_OUTCOME.format(why="the worker that ran it was lost")
                 return facts.ToolFinished(call.id, unknown, is_error=True)
         raise error
+
+
+def _small_enough(effect: effects.Choose) -> effects.Choose:
+    """A long history loses its images, and then its oldest messages, so that it can be sent."""
+    messages = effect.context.messages
+    while len(pack(effect)) > LARGEST_PAYLOAD and messages:
+        if any(message.images for message in messages):
+            messages = tuple(replace(message, images=()) for message in messages)
+        else:
+            messages = messages[(len(messages) + 1) // 2 :]
+        effect = replace(effect, context=replace(effect.context, messages=messages))
+    return effect

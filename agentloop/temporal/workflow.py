@@ -87,7 +87,9 @@ class AgentWorkflow:
 
     def _entries_for(self, asked: Resumption) -> list[Entry]:
         budget, now = Budget(**asked.budget), workflow.time()
-        return resumption(self._record, asked.agent, asked.approve, asked.deny, budget, now)
+        return resumption(
+            self._record, asked.agent, asked.approve, asked.deny, budget, now, asked.moved
+        )
 
     @workflow.query
     def page(self, start: int) -> bytes:

@@ -26,7 +26,7 @@ from subprocess import DEVNULL, CalledProcessError
 import anyio
 from anyio import to_thread
 
-from .protected import is_secret_name
+from .protected import is_secret_file_name
 from .sandbox import HIDDEN_NOTICE, Policy, confined
 
 _SEARCH_SECONDS = 120
@@ -174,7 +174,7 @@ class _File:
     @property
     def is_secret(self) -> bool:
         is_regular = self.mode.startswith("100")
-        return is_regular and is_secret_name(self.path.rpartition("/")[2])
+        return is_regular and is_secret_file_name(self.path.rpartition("/")[2])
 
 
 def _secret_blobs(files: Iterable[_File]) -> frozenset[str]:

@@ -15,12 +15,14 @@ from typing import Any, Self
 
 from ..context import RunContext
 from ..errors import AgentError, ConfigError
+from ..markup.arguments import fitted
 from ..messages import Image
 from ..request import ToolSchema
 from ..tools.json_schema import inlined
 from ..tools.tool import BaseTool, ToolError
 from ..util.aio import loop_scope
 from ..util.extras import needs_extra
+from ..util.secrets import is_secret_name, keep_settings, without_secrets
 from ..util.text import printable
 
 _CONNECT_SECONDS = 60
@@ -58,6 +60,9 @@ class MCP:
         self.command, self.url = [str(part) for part in command or ()], url
         self.env, self.headers, self.prefix = dict(env or {}), dict(headers or {}), prefix
         self.timeout, self.requires_approval = timeout, requires_approval
+        self._secrets = keep_settings(
+            self.headers | {k: v for k, v in self.env.items() if is_secret_name(k)}
+        )
 
     async def list_tools(self) -> list[BaseTool]:
         return (await self._connected()).tools
@@ -151,7 +156,7 @@ class _Connection:
                 name = server.command[0] if server.command else (server.url or "").partition("?")[0]
                 self.failure = printable(
                     f"The MCP server {name} could not be used ({type(cause).__name__}: {cause}). "
-                    f"Check its command or URL. {complaints.read()[-500:]}"
+                    f"Check its command or URL. {without_secrets(complaints.read())[-500:]}"
                 ).strip()
             finally:
                 self.closing.set()
@@ -181,7 +186,7 @@ class _RemoteTool(BaseTool):
         self._server, self._remote_name = server, tool.name
 
     def bind(self, arguments: dict[str, Any], context: RunContext) -> partial[Any]:
-        return partial(self._call, arguments)
+        return partial(self._call, fitted(arguments, self.spec.schema.parameters))
 
     async def _call(self, arguments: dict[str, Any]) -> object:
         parts = await self._server.call(self._remote_name, arguments)

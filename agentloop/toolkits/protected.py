@@ -38,13 +38,13 @@ def is_git(name: str) -> bool:
     return name.lower() == ".git"
 
 
-def is_secret_name(name: str) -> bool:
+def is_secret_file_name(name: str) -> bool:
     return "env" in name.lower() and bool(_SECRET.fullmatch(name))
 
 
 def is_secret(path: str) -> bool:
     """A folder with such a name is usually a virtual environment, and holds no secret."""
-    return is_secret_name(os.path.basename(path)) and not os.path.isdir(path)
+    return is_secret_file_name(os.path.basename(path)) and not os.path.isdir(path)
 
 
 @dataclass
@@ -96,7 +96,7 @@ def _walk(root: str, found: Found, unlocked: ExitStack | None) -> None:
                 folders.append((entry.path, is_git(name)))
             if is_git(name):
                 _add(entry.path, found.dot_gits, found)
-            elif is_secret_name(name) and is_secret(entry.path):
+            elif is_secret_file_name(name) and is_secret(entry.path):
                 _add(entry.path, found.secrets, found)
 
 

@@ -17,7 +17,7 @@ from pathspec import GitIgnoreSpec
 from ..errors import ConfigError
 from ..tools.tool import ToolError
 from .folder import Entry, Folder, open_folder
-from .protected import is_git, is_secret, is_secret_name
+from .protected import is_git, is_secret, is_secret_file_name
 
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 Opener = Callable[[], BinaryIO]
@@ -114,7 +114,7 @@ class Workspace:
 
     def _opener(self, folder: Folder, entry: Entry, path: str) -> Opener | None:
         """None for what is hidden, is not a regular file, or leads out."""
-        if entry.is_file and not is_secret_name(entry.name):
+        if entry.is_file and not is_secret_file_name(entry.name):
             return partial(folder.open, entry.name)
         if entry.is_link:
             with suppress(ToolError, OSError):
@@ -138,7 +138,7 @@ class Workspace:
 
 def refuse_secret(name: str) -> None:
     """`resolve` lets a folder with such a name pass, and it may since have become a file."""
-    if is_secret_name(name):
+    if is_secret_file_name(name):
         raise ToolError(f"{name} is hidden, because .env files hold secrets.")
 
 

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import traceback
+from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from ..context import RunContext
 from ..core.facts import ToolFinished
 from ..core.prompts import OUT_OF_TIME, UNKNOWN_OUTCOME
 from ..messages import ToolCall
-from ..util.aio import call_off_loop, call_on_loop
+from ..telemetry import logs, privacy
+from ..util.aio import call_off_loop
 from ..util.secrets import without_secrets
 from .json_schema import InvalidArguments
-from .results import render
+from .results import NeedsThread, Reading, Rendered, Unreadable, drained
 from .retry import with_retries
 from .tool import BaseTool, ToolError
 
@@ -30,10 +33,12 @@ def bind(tool: BaseTool, call: ToolCall, context: RunContext) -> partial[Any] | 
 async def needs_approval(tool: BaseTool, bound: partial[Any]) -> bool:
     if not callable(rule := tool.requires_approval):
         return bool(rule)
-    values = inspect.signature(bound.func).bind(*bound.args, **bound.keywords).arguments
+    values = dict(zip(inspect.signature(bound.func).parameters, bound.args, strict=False))
+    values |= bound.keywords
     wanted = inspect.signature(rule).parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
-        values = {name: value for name, value in values.items() if name in wanted}
+        left_out = {name: None for name, each in wanted.items() if each.default is each.empty}
+        values = left_out | {name: value for name, value in values.items() if name in wanted}
     return bool(await call_off_loop(rule, **values))
 
 
@@ -43,19 +48,47 @@ async def execute(
     if seconds is not None and seconds <= 0:
         return ToolFinished(call.id, OUT_OF_TIME, is_error=True)
     limit = min(filter(None, (tool.timeout, seconds)), default=None)
-    attempt = partial(call_off_loop if tool.runs_in_thread else call_on_loop, bound)
-    timeout = asyncio.timeout(limit)
+    timeout, reading = asyncio.timeout(limit), Reading()
+    attempt = partial(_call, tool, bound, reading)
     try:
         async with timeout:
-            value = await (with_retries(tool.retry, attempt) if tool.retry else attempt())
-            text, images = await render(value, tool.max_characters)
+            text, images = await (with_retries(tool.retry, attempt) if tool.retry else attempt())
     except (Exception, SystemExit, asyncio.CancelledError) as error:
+        reading.is_stopped = True
         if _is_being_cancelled(error):
             raise
         if limit and timeout.expired():
-            return ToolFinished(call.id, _timed_out(tool, limit), is_error=True)
+            return ToolFinished(
+                call.id, _timed_out(limit, tool.runs_in_thread or reading.has_begun), is_error=True
+            )
         return _failure(call, error)
     return ToolFinished(call.id, text, images=images)
+
+
+async def _call(tool: BaseTool, bound: partial[Any], reading: Reading) -> Rendered:
+    """A returned generator or cursor is the tool's own work, so it is read where the tool ran."""
+
+    def call_and_read() -> Any:
+        value = bound()
+        is_async = inspect.isawaitable(value) or isinstance(value, AsyncIterator)
+        return _Later(value) if is_async else reading.render(value)
+
+    outcome = await call_off_loop(call_and_read) if tool.runs_in_thread else _Later(bound())
+    if not isinstance(outcome, _Later):
+        return cast(Rendered, outcome)
+    value = await outcome.value if inspect.isawaitable(outcome.value) else outcome.value
+    if isinstance(value, AsyncIterator):
+        value = await drained(value)
+    try:
+        return Reading(on_loop=True).render(value)
+    except NeedsThread:
+        return cast(Rendered, await call_off_loop(reading.render, value))
+
+
+class _Later(NamedTuple):
+    """A value that only the event loop can finish."""
+
+    value: Any
 
 
 def _is_being_cancelled(error: BaseException) -> bool:
@@ -64,9 +97,9 @@ def _is_being_cancelled(error: BaseException) -> bool:
     return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
 
-def _timed_out(tool: BaseTool, limit: float) -> str:
+def _timed_out(limit: float, in_thread: bool) -> str:
     after = f"it timed out after {limit:.3g} seconds"
-    if tool.runs_in_thread:
+    if in_thread:
         return UNKNOWN_OUTCOME.format(why=f"{after} and may still be running")
     return f"Error: {after}, and was stopped part way."
 
@@ -79,6 +112,22 @@ def _failure(call: ToolCall, error: BaseException) -> ToolFinished:
         problem = f"invalid arguments. {error}"
     elif isinstance(error, ToolError):
         problem = str(error)
+    elif isinstance(error, Unreadable):
+        problem = f"the call ran, but its result cannot be shown: {error}."
+        logs.log("warning", "tool_result_unreadable", tool=call.name, problem=str(error))
     else:
         problem = f"{type(error).__name__}: {error}"
+        _log_bug(call, error)
     return ToolFinished(call.id, without_secrets(f"Error: {problem}"), True, invalid=is_invalid)
+
+
+def _log_bug(call: ToolCall, error: BaseException) -> None:
+    """The error's own text may quote arguments, so it is logged only where text is captured."""
+    if not logs.is_on("warning"):
+        return
+    if privacy.level() == "all":
+        lines = traceback.format_exception(error)
+    else:
+        lines = [*traceback.format_tb(error.__traceback__), type(error).__name__]
+    shown = privacy.cleaned(without_secrets("".join(lines)))
+    logs.log("warning", "tool_raised", tool=call.name, error=type(error).__name__, traceback=shown)

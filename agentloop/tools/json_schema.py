@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
+import sys
+import typing
+from functools import cache
+from types import UnionType
 from typing import Any
 
-from jiter import from_json
+import typing_extensions
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from ..markup.arguments import fitted
 from ..util.text import clip
 
 _NAMED_SCHEMAS = ("properties", "patternProperties")
@@ -21,8 +25,9 @@ class InvalidArguments(ValueError):
 
 
 def inlined(schema: dict[str, Any]) -> dict[str, Any]:
-    """Resolve references, which many servers cannot read, and drop titles, which cost tokens.
+    """Put a schema in the words that every server knows, and drop titles, which cost tokens.
 
+    References are resolved, `oneOf` becomes `anyOf`, and `const` an `enum` of one.
     A type that contains itself keeps its reference.
     """
     definitions, recursive = schema.get("$defs", {}), list[str]()
@@ -39,12 +44,10 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
             siblings = {key: value for key, value in node.items() if key != "$ref"}
             return walk(definitions[name] | siblings, (*within, name))
         result = {}
-        for key, value in node.items():
-            if key in _NAMED_SCHEMAS:
+        for key, value in _in_common_words(node).items():
+            if key in _NAMED_SCHEMAS and isinstance(value, dict):
                 result[key] = {field: walk(inner, within) for field, inner in value.items()}
-            elif isinstance(value, float) and not math.isfinite(value):
-                continue  # JSON cannot say it
-            elif key not in ("title", "$defs", "discriminator"):
+            else:
                 result[key] = value if key in _DATA else walk(value, within)
         return result
 
@@ -55,26 +58,60 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
     return result
 
 
-def validated(adapter: TypeAdapter[Any], arguments: dict[str, Any]) -> Any:
-    try:
-        return adapter.validate_json(to_json(arguments))
-    except ValidationError as error:
-        problems = error.errors(include_url=False, include_input=False)
-    # Some servers send a list or an object as a string of JSON. Only what failed is decoded.
-    decoded = dict(arguments)
-    for name in {str(problem["loc"][0]) for problem in problems if problem["loc"]}:
-        if isinstance(text := arguments.get(name), str):
-            with suppress(ValueError):
-                decoded[name] = from_json(text.encode())
-    try:
-        return adapter.validate_json(to_json(decoded))
-    except ValidationError as error:
-        raise InvalidArguments(_explain(error.errors(include_url=False), adapter)) from None
+def _in_common_words(node: dict[str, Any]) -> dict[str, Any]:
+    result = {}
+    for key, value in node.items():
+        if key == "oneOf" and "anyOf" not in node:
+            key = "anyOf"
+        elif key == "const" and "enum" not in node:
+            key, value = "enum", [value]
+        is_unsayable = isinstance(value, float) and not math.isfinite(value)  # in JSON
+        if key not in ("title", "$defs", "discriminator") and not is_unsayable:
+            result[key] = value
+    return result
 
 
-def _explain(problems: list[Any], adapter: TypeAdapter[Any]) -> str:
+def validated(adapter: TypeAdapter[Any], schema: dict[str, Any], arguments: dict[str, Any]) -> Any:
+    try:
+        return adapter.validate_json(to_json(fitted(arguments, schema)))
+    except ValidationError as error:
+        raise InvalidArguments(_explain(error.errors(include_url=False), schema)) from None
+
+
+def for_pydantic(hint: Any, within: tuple[Any, ...] = ()) -> Any:
+    """Before Python 3.12, pydantic refuses the standard `TypedDict`. This gives it an equal one."""
+    if sys.version_info >= (3, 12) or hint in within:
+        return hint
+    if typing.is_typeddict(hint):
+        return _typed_dict(hint, within)
+    if not (arguments := typing.get_args(hint)) or typing.get_origin(hint) is typing.Literal:
+        return hint
+    changed = tuple(for_pydantic(each, within) for each in arguments)
+    if all(new is old for new, old in zip(changed, arguments, strict=True)):
+        return hint
+    origin = typing.get_origin(hint)
+    return (typing.Union if origin is UnionType else origin)[
+        changed[0] if len(changed) == 1 else changed
+    ]
+
+
+@cache
+def _typed_dict(standard: Any, within: tuple[Any, ...]) -> Any:
+    fields = {}
+    for name, hint in typing.get_type_hints(standard, include_extras=True).items():
+        hint = for_pydantic(hint, (*within, standard))
+        is_marked = typing.get_origin(hint) in (typing.Required, typing.NotRequired)
+        is_optional = name in standard.__optional_keys__ and not is_marked
+        fields[name] = typing.NotRequired[hint] if is_optional else hint
+    make: Any = typing_extensions.TypedDict
+    made = make(standard.__name__, fields)
+    made.__doc__ = standard.__doc__
+    return made
+
+
+def _explain(problems: list[Any], schema: dict[str, Any]) -> str:
     lines = [f"{'.'.join(map(str, p['loc'])) or 'arguments'}: {p['msg']}" for p in problems]
     if any(p["type"] == "extra_forbidden" and len(p["loc"]) == 1 for p in problems):
-        names = ", ".join(inlined(adapter.json_schema()).get("properties", ()))
+        names = ", ".join(schema.get("properties", ()))
         lines.append(f"the parameters are {names}" if names else "call it again with no arguments")
     return clip("; ".join(lines), 2000)

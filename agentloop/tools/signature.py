@@ -8,13 +8,13 @@ from collections.abc import Callable
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.fields import FieldInfo
 
 from ..context import RunContext
 from ..errors import ConfigError
-from .json_schema import inlined, validated
+from .docstrings import read_docstring
+from .json_schema import for_pydantic, inlined, validated
 
 _STRICT = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
@@ -56,7 +56,7 @@ class Signature:
                 f"({str(error).partition('. ')[0]})"
             ) from error
         del self.schema["additionalProperties"]
-        self.description = self._read_docstring(function, inner)
+        self.description = self._describe(function)
 
     def _fields(self, inner: Any, name: str) -> dict[str, Any]:
         """Numbered and aliased, because a parameter may have a name that pydantic keeps."""
@@ -68,23 +68,23 @@ class Signature:
                 )
             if RunContext not in _classes(hint := _hint(parameter, inner)):
                 default = ... if parameter.default is parameter.empty else parameter.default
-                fields[f"p{number}"] = (Annotated[hint, Field(alias=parameter.name)], default)
+                field = Field(alias=parameter.name, **_described_in(hint))
+                fields[f"p{number}"] = (Annotated[for_pydantic(hint), field], default)
         return fields
 
-    def _read_docstring(self, function: Any, inner: Any) -> str:
+    def _describe(self, function: Any) -> str:
         """Describe the parameters in the schema, and return the tool's own description."""
-        own = None if isinstance(function, functools.partial) else inspect.getdoc(function)
-        doc = docstring_parser.parse(inspect.getdoc(inner) or own or "")
-        for entry in doc.params:
-            if entry.description and entry.arg_name in self.schema["properties"]:
-                described = self.schema["properties"][entry.arg_name]
-                described["description"] = " ".join(entry.description.split())
-        return (doc.description or "").strip()
+        description, parameters = read_docstring(function)
+        for name, words in parameters.items():
+            if (described := self.schema["properties"].get(name)) is not None:
+                both = dict.fromkeys(filter(None, (words, described.get("description"))))
+                described["description"] = " ".join(both)
+        return description
 
     def bind(
         self, arguments: dict[str, Any], context: RunContext
     ) -> tuple[list[Any], dict[str, Any]]:
-        model = validated(self._adapter, arguments)
+        model = validated(self._adapter, self.schema, arguments)
         positional, named = [], {}
         for number, parameter in enumerate(self._parameters):
             if number in self._injected:
@@ -98,6 +98,21 @@ class Signature:
             else:
                 named[parameter.name] = value
         return positional, named
+
+
+def _described_in(hint: Any) -> dict[str, Any]:
+    """The text in `Annotated[int, "..."]` or in its `Doc(...)`, also within a union."""
+    members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
+    notes = [
+        note for each in members if get_origin(each) is Annotated for note in get_args(each)[1:]
+    ]
+    texts = [getattr(note, "documentation", note) for note in notes]
+    if not (texts := [text for text in texts if isinstance(text, str)]):
+        return {}
+    texts += [
+        note.description for note in notes if isinstance(note, FieldInfo) and note.description
+    ]
+    return {"description": " ".join(texts)}
 
 
 def _is_pydantics(default: object) -> bool:

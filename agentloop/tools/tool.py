@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from copy import copy
 from functools import partial
 from typing import (
@@ -26,6 +27,7 @@ from ..core.spec import ToolSpec
 from ..errors import ConfigError, check_positive
 from ..request import ToolSchema
 from ..util.aio import is_async
+from .from_schema import SchemaSignature
 from .retry import checked_policy
 from .signature import Signature
 
@@ -59,7 +61,7 @@ class BaseTool:
         max_characters: int = MAX_RESULT_CHARACTERS,
         polls: bool = False,
         retry: Any = None,
-        folder: str = "",
+        folder: str | os.PathLike[str] = "",
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", schema.name):
             raise ConfigError(
@@ -71,8 +73,9 @@ class BaseTool:
         self.name, self.requires_approval = schema.name, requires_approval
         self.timeout, self.max_characters = timeout, max_characters
         self.retry: BaseRetrying | None = None if retry is None else checked_policy(retry)
+        where = os.path.realpath(folder) if folder else ""
         self.spec = ToolSpec(
-            schema, bool(requires_approval), idempotent, sequential, self.is_agent, polls, folder
+            schema, bool(requires_approval), idempotent, sequential, self.is_agent, polls, where
         )
 
     def bind(self, arguments: dict[str, Any], context: RunContext) -> partial[Any]:
@@ -94,7 +97,7 @@ class Options(TypedDict, total=False):
     """The same call with the same result is no loop."""
     retry: Any
     """A tenacity policy. A call that raises is tried again by it, with no turn of the model."""
-    folder: str
+    folder: str | os.PathLike[str]
     """Where it acts, if not in the working directory. An approval is good only for that folder."""
 
 
@@ -102,15 +105,19 @@ class Tool(BaseTool, Generic[P, R]):
     """A function with its schema. It can still be called."""
 
     _options: Options
+    _parameters: Mapping[str, Any] | None
 
     def __init__(
         self,
         function: Callable[P, R],
         name: str | None = None,
         description: str | None = None,
+        *,
+        parameters: Mapping[str, Any] | None = None,
         **options: Unpack[Options],
     ) -> None:
         if isinstance(function, Tool):
+            parameters = function._parameters if parameters is None else parameters
             name, options = name or function.name, function._options | options
             description = description or function.spec.schema.description
             function = function.function
@@ -123,7 +130,8 @@ class Tool(BaseTool, Generic[P, R]):
         named = function.func if isinstance(function, partial) else function
         name = name or getattr(named, "__name__", type(named).__name__)
         self.function: Callable[P, R] = function
-        self._signature, self._options = Signature(function, name), options
+        self._parameters, self._options = parameters, options
+        self._signature = _signature_of(function, name, parameters)
         self.runs_in_thread = not is_async(function)
         self.is_unbound = self._signature.is_unbound
         self.__name__, self.__doc__, self.__wrapped__ = name, function.__doc__, function
@@ -132,7 +140,11 @@ class Tool(BaseTool, Generic[P, R]):
         )
         super().__init__(schema, **options)
         if callable(rule := self.requires_approval):
-            _check_rule(rule, function, name)
+            _check_rule(
+                rule,
+                [*inspect.signature(function).parameters, *schema.parameters["properties"]],
+                name,
+            )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
@@ -156,8 +168,16 @@ class Tool(BaseTool, Generic[P, R]):
         return partial(self.function, *positional, **named)
 
 
-def _check_rule(rule: Callable[..., Any], function: Callable[..., Any], name: str) -> None:
-    own = inspect.signature(function).parameters
+def _signature_of(
+    function: Callable[..., Any], name: str, parameters: Mapping[str, Any] | None
+) -> Signature | SchemaSignature:
+    if parameters is None:
+        return Signature(function, name)
+    return SchemaSignature(function, name, parameters)
+
+
+def _check_rule(rule: Callable[..., Any], names: list[str], name: str) -> None:
+    own = dict.fromkeys(names)
     for wanted in inspect.signature(rule).parameters.values():
         is_required = wanted.default is wanted.empty and wanted.kind is not wanted.VAR_KEYWORD
         if is_required and wanted.name not in own:
@@ -188,16 +208,22 @@ def tool(
     *,
     name: str = ...,
     description: str = ...,
+    parameters: Mapping[str, Any] = ...,
     **options: Unpack[Options],
 ) -> Tool[P, R]: ...
 @overload
 def tool(
-    name: str | None = None, description: str | None = None, **options: Unpack[Options]
+    name: str | None = None,
+    description: str | None = None,
+    *,
+    parameters: Mapping[str, Any] = ...,
+    **options: Unpack[Options],
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(*args: Any, **options: Any) -> Any:
     """Make a function a tool. Its type hints give the schema, and its docstring the descriptions.
 
-    Write `@tool`, `@tool(name=..., ...)` or `tool(function, ...)`.
+    Write `@tool`, `@tool(name=..., ...)` or `tool(function, ...)`. With `parameters`, a JSON
+    schema, the function takes keyword arguments, which are checked against that.
     """
     if args and not isinstance(args[0], str | None):
         return Tool(*args, **options)

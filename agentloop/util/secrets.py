@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 from weakref import WeakValueDictionary
 
@@ -20,11 +20,16 @@ _SECRET_NAME = re.compile(
 _NAMES_A_PLACE = re.compile(r"^PWD$|_(?:FILE|PATH|DIR|SOCK|HOST|USER|USERNAME|NAME|TYPE|MODE)$")
 # What people give to a server that wants no key. It may well stand in an honest text.
 _PLACEHOLDER = re.compile(
-    r"(?:sk-)?(?:lm.?studio|not.?(?:needed|required|used)|no.?key(?:.?(?:needed|required))?"
-    r"|placeholder|dummy(?:.?key)?|anything|password|changeme|api.?key|localhost)",
+    r"(?:sk-)?(?:lm.?studio|llama.?(?:cpp|server|file)|koboldcpp|not.?(?:needed|required|used)"
+    r"|no.?key(?:.?(?:needed|required))?|placeholder|dummy(?:.?key)?|anything|password|changeme"
+    r"|api.?key|localhost|whatever|required)",
     re.IGNORECASE,
 )
-_URL_USER = re.compile(r"(?<=://)[^\s/'\"<>]{1,512}(?=@)")
+# A password is often pasted in unescaped. But in `host:80/@name`, what follows the colon is a port.
+_URL_USER = re.compile(
+    r"""(?<=://)(?:[^\s/?#:"'<>]{0,128}:(?!\d+[/?#])[^\s"<>]{0,256}?|[^\s/?#:@"'<>]{1,256})"""
+    r"(?=@[^@\s/]*(?:[/\s]|\Z))"
+)
 _URL_QUERY = re.compile(r"([?&;]([\w-]{1,40})=)[^\s&#;'\"<>]+")
 
 
@@ -46,6 +51,20 @@ def keep_secret(text: str, *, is_key: bool = True) -> Secret | None:
     if not _could_be_secret(text):
         return None
     return (_keys if is_key else _doubtful).setdefault(text, Secret(text))
+
+
+def keep_settings(settings: Mapping[str, object]) -> list[Secret]:
+    """Keep what is secret among some headers or variables. A server may quote any in an error."""
+    kept = []
+    for name, value in settings.items():
+        text, is_key = value.strip() if isinstance(value, str) else "", is_secret_name(name)
+        parts = [text]
+        if name.lower() == "cookie":
+            parts += [cookie.partition("=")[2].strip() for cookie in text.split(";")]
+        elif is_key:
+            parts += text.split()[-1:]  # what follows a scheme, as in "Bearer ..."
+        kept += [keep_secret(part, is_key=is_key) for part in parts if is_key or " " not in part]
+    return [secret for secret in kept if secret]
 
 
 def is_secret_name(name: str) -> bool:
@@ -85,7 +104,10 @@ def _secret_variables() -> Iterator[str]:
 
 def _without(text: str, secrets: Iterable[str], mark: str) -> str:
     for secret in sorted(secrets, key=len, reverse=True):  # one may begin with another
-        text = text.replace(secret, mark)
+        if secret.isalpha() and secret in text:  # "postgres" must not be cut out of "postgresql"
+            text = re.sub(rf"(?<![^\W\d_]){secret}(?![^\W\d_])", mark, text)
+        else:
+            text = text.replace(secret, mark)
     return text
 
 

@@ -1,5 +1,6 @@
 """Small pure helpers for text of any origin."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -60,3 +61,21 @@ def with_strings(data: Any, change: Callable[[str], str]) -> Any:
 def counted(number: int, noun: str) -> str:
     plural = f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
     return f"{number:,} {noun if number == 1 else plural}"
+
+
+def _refuse_constant(name: str) -> float:
+    raise ValueError(name)
+
+
+_JSON = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
+
+
+def json_at(text: str, start: int) -> tuple[Any, int] | None:
+    """The JSON value that begins here and its end. A line break may stand raw in a string."""
+    try:
+        value, end = _JSON.raw_decode(text, start)
+        if "\\u" in text[start:end]:
+            value = json.loads(encodable(json.dumps(value, ensure_ascii=False)))
+    except (ValueError, RecursionError):
+        return None
+    return value, end

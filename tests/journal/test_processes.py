@@ -11,8 +11,8 @@ import pytest
 from kit import ANSWER, model, need, provision, python, until
 from wire import Deltas, say
 
-from agentloop import Agent, AgentError, SQLiteJournal
-from agentloop.testing import ScriptedModel
+from agentloop import Agent, AgentError, Hooks, SQLiteJournal, tool
+from agentloop.testing import ScriptedModel, call
 
 START = """
 import asyncio, os, sys, time
@@ -40,6 +40,28 @@ def test_a_locked_file_holds_up_only_the_runs_that_write_to_it(journal):
     with closing(sqlite3.connect(journal.path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         assert asyncio.run(beside(other)).output == "ok"
+
+
+def test_a_call_that_was_cancelled_before_it_began_still_runs(journal):
+    class Lock(Hooks):
+        def before_tool(self, context, call):
+            if not locked.is_set():
+                other.execute("BEGIN IMMEDIATE")
+                locked.set()
+
+    async def cancel_then_resume():
+        run = asyncio.create_task(agent.run("?", run_id="r"))
+        await locked.wait()
+        await asyncio.sleep(0.05)
+        run.cancel()
+        other.rollback()
+        await asyncio.wait([run])
+        return await agent.resume("r")
+
+    locked, pay = asyncio.Event(), tool(lambda: "paid", name="pay")
+    agent = Agent(ScriptedModel(call("pay"), "ok"), tools=[pay], hooks=[Lock()], journal=journal)
+    with closing(sqlite3.connect(journal.path, isolation_level=None)) as other:
+        assert asyncio.run(cancel_then_resume()).steps[0].results[0].content == "paid"
 
 
 def test_a_batch_needs_no_file_for_each_run(serve, journal):

@@ -15,18 +15,20 @@ from agentloop import (
     Request,
     tool,
 )
-from agentloop.core.recovery.unparsed import find_printed, find_printed_at_end
+from agentloop.markup.calls import find_printed, find_printed_at_end
+from agentloop.markup.traces import TraceSplitter
 from agentloop.models import Dialect
 from agentloop.models.apis import APIS
 from agentloop.models.apis.sse import BadReply
-from agentloop.models.apis.think_tags import ThinkTags
 from agentloop.models.catalogue import read_catalogue
 from agentloop.models.server_errors import Refusal
+from agentloop.request import ToolSchema
 from agentloop.testing import ScriptedModel
 from agentloop.toolkits import check_citations
 from agentloop.util.text import clip, printable
 
 chat, responses = APIS["chat"], APIS["responses"]
+TOOLS = [ToolSchema("f", "", {})]
 REQUEST = Request(messages=[Message("user", "?")], max_tokens=1000)
 
 
@@ -51,7 +53,7 @@ def parsed(wire, chunks):
 
 
 def split(chunks):
-    splitter, parts = ThinkTags(), {"text": "", "reasoning": ""}
+    splitter, parts = TraceSplitter(), {"text": "", "reasoning": ""}
     for kind, text in [d for chunk in chunks for d in splitter.feed(chunk)] + splitter.feed(
         "", True
     ):
@@ -157,17 +159,17 @@ def test_inline_tags_parse_the_same_however_deltas_and_bytes_are_split(text, by_
         ("a</think>B", "a", "B"),
         ("<think>a</think>It emits:\n</think>\nDone.", "a", "It emits:\n</think>\nDone."),
         ("<think>a</think>It has tags. </think> is one.", "a", "It has tags. </think> is one."),
-        ("Sure. <think> Be brief. </think>Yes.", "Be brief.", "Sure. Yes."),
-        ('{"a": 1}\n<think>b</think>', "b", '{"a": 1}'),
-        ("One <think>a</think>two.", "a", "One two."),
+        ("<think>a</think>Sure. <think>b</think>Yes.", "ab", "Sure. Yes."),
+        ("<think>a</think>One.\n<think> opens it.", "a", "One.\n<think> opens it."),
         ("<think>a </think>b.</think>C", "a b.", "C"),
         ("Use ``` here.\n</think>B", "Use ``` here.", "B"),
-        ("One.\n<think>a</think>\nTwo.", "a", "One.\n\nTwo."),
         ("<think>end with `</think>` then</think>B", "end with `</think>` then", "B"),
         *(
             (text, "", text)
             for text in (
                 "It ends with </think> and goes on.",
+                "One.\n<think>a</think>\nTwo.",
+                "analysis of it shows nothing.",
                 "Use the <think> tag to reason.",
                 "Use <think> to open a block and </think> to close it.",
                 '{"prompt": "Reason in <think>steps</think> first"}',
@@ -236,11 +238,11 @@ def test_any_error_body_or_catalogue_can_be_read(document, status, retry_after):
 )
 def test_nothing_in_a_code_fence_is_a_call(text):
     fenced = f"See:\n```\n{text}\n```"
-    assert find_printed(fenced, ["f"]) is None and find_printed_at_end(fenced) == ()
-    found = find_printed(text, ["f"])
+    assert find_printed(fenced, TOOLS) is None and find_printed_at_end(fenced, TOOLS) == ()
+    found = find_printed(text, TOOLS)
     assert all(
         call.malformed is None
-        for call in (*(found.calls if found else ()), *find_printed_at_end(text))
+        for call in (*(found.calls if found else ()), *find_printed_at_end(text, TOOLS))
     )
 
 
@@ -296,8 +298,8 @@ def test_no_unfetched_link_survives(report):
 )
 def test_tags_calls_and_links_agree_on_what_is_code(page, is_code):
     printed = '<tool_call>{"name": "f", "arguments": {}}</tool_call>'
-    assert split(page.format("<think>a</think>"))[0] == ("" if is_code else "a")
-    assert (find_printed(page.format(printed), ["f"]) is None) == is_code
+    assert bool(split(page.format("A.</think>B"))[0]) != is_code
+    assert (find_printed(page.format(printed), TOOLS) is None) == is_code
     assert (check_citations(page.format("get http://bad.test/x now"), [])[1] == []) == is_code
 
 

@@ -10,9 +10,10 @@ from kit import ANSWER, TRACE, causes, cli, model, round_trip, watch
 from wire import limit, refuse, say, text_of
 
 from agentloop import Agent, Budget, ConfigError, Image, Message, Model, ModelError, ToolCall
-from agentloop.core.recovery.unparsed import find_printed
+from agentloop.markup.calls import find_printed
 from agentloop.models.apis.call_filter import CallFilter
 from agentloop.models.apis.text_tools import as_text
+from agentloop.request import ToolSchema
 
 CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Paris"}}\n</tool_call>'
 RESULT = '<tool_response>\n{"tempC":18,"sky":"clear"}\n</tool_response>'
@@ -168,7 +169,7 @@ def test_no_markup_survives_in_a_result_and_arguments_lose_nothing(text):
     written, wrapped = (as_text(messages, index).content for index in (0, 1))
     inside = written[len("<tool_call>") : -len("</tool_call>")], wrapped[15:-16]
     assert not any(mark in part for mark in MARKS for part in inside)
-    assert find_printed(written, ["f"]).calls == (call,)
+    assert find_printed(written, [ToolSchema("f", "", {})]).calls == (call,)
 
 
 def test_ordinary_code_in_a_result_is_unchanged():

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -181,10 +182,43 @@ def test_an_approval_is_good_only_in_its_folder(journal, tmp_path, monkeypatch):
 
 def test_a_run_that_has_moved_is_asked_about_again(journal, tmp_path, monkeypatch):
     agent = paying(paid := [], 20, journal=journal)
-    agent.run_sync("?", run_id="r")
+    approve = [agent.run_sync("?", run_id="r").pending[0].id]
     monkeypatch.chdir(tmp_path)
-    agent.resume_sync("r", approve=[call.id for call in agent.resume_sync("r").pending])
-    assert paid == [20]
+    with pytest.raises(ConfigError, match="moved=True"):
+        agent.resume_sync("r", approve=approve)
+    assert agent.resume_sync("r", moved=True).status == "paused" and not paid
+    assert (agent.resume_sync("r", approve=approve).status, paid) == ("completed", [20])
+
+
+def test_a_sub_agents_approval_from_another_folder_is_kept(tmp_path, monkeypatch):
+    home, clerk = os.getcwd(), paying(paid := [], 20).as_tool("clerk", "Pays.")
+    lead = Agent(ScriptedModel(scripted_call("clerk", task="Pay"), "ok"), tools=[clerk])
+    approve = [lead.run_sync("?", run_id="r").pending[0].id]
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match="approved for the folder"):
+        lead.resume_sync("r", approve=approve)
+    os.chdir(home)
+    assert (lead.resume_sync("r").output, paid) == ("ok", [20])
+
+
+def test_a_relative_folder_is_not_the_same_everywhere(journal, tmp_path, monkeypatch):
+    def build():
+        wipe = tool(lambda: "gone", name="wipe", requires_approval=True, folder=Path("data"))
+        return Agent(ScriptedModel(scripted_call("wipe")), tools=[wipe], journal=journal)
+
+    approve = [build().run_sync("?", run_id="r").pending[0].id]
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match="approved for the folder"):
+        build().resume_sync("r", approve=approve)
+
+
+def test_a_rule_cannot_use_up_a_calls_values():
+    @tool(requires_approval=lambda amounts: sum(amounts) > 100)
+    def pay(amounts: Iterable[int]) -> int:
+        return sum(amounts)
+
+    agent = Agent(ScriptedModel(scripted_call("pay", amounts=[1, 2]), "ok"), tools=[pay])
+    assert agent.run_sync("?").steps[0].results[0].content == "3"
 
 
 def test_the_command_resumes_in_the_runs_own_folder(serve, tmp_path):

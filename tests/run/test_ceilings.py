@@ -42,6 +42,12 @@ def test_a_limit_that_was_lifted_on_purpose_stays_lifted_in_a_copy():
     assert model.requests[0].max_tokens > 5000
 
 
+def test_a_copy_can_set_a_limit_back_to_its_default():
+    agent = Agent(ScriptedModel(*(call("f", n=n) for n in range(120))), budget=Budget(steps=1000))
+    with pytest.raises(BudgetExhausted, match="steps"):
+        agent.run_sync("?", budget=dataclasses.replace(Budget(seconds=600), steps=100))
+
+
 def test_a_copied_pool_is_the_same_pool():
     budget = Budget(pool=(pool := Pool(total_tokens=5000)))
     Agent(ScriptedModel("ok")).run_sync("?", budget=copy.deepcopy(budget))
@@ -89,11 +95,18 @@ def test_a_hook_cannot_change_a_calls_arguments():
         def before_tool(self, context, call):
             call.arguments["items"].append(3)
 
+        def before_request(self, context, request):
+            request.tools[0].parameters.clear()
+            for each in (c for message in request.messages for c in message.tool_calls):
+                each.arguments["items"].append(4)
+
     def count(items: list[int]) -> int:
         return len(items)
 
     agent = Agent(ScriptedModel(call("count", items=[1]), "ok"), tools=[count], hooks=[Meddler()])
-    assert agent.run_sync("?").steps[0].results[0].content == "1"
+    (step, _), sent = agent.run_sync("?").steps, agent.model.requests[1]
+    assert (step.results[0].content, step.message.tool_calls[0].arguments) == ("1", {"items": [1]})
+    assert sent.tools[0].parameters
 
 
 def test_a_hook_that_is_a_generator_is_refused():

@@ -283,11 +283,11 @@ def test_a_tool_that_polls_is_no_loop():
     assert first_result(lambda: "busy", *[scripted_call("work")] * 12, polls=True) == "busy"
 
 
-def test_an_endless_generator_is_read_only_as_far_as_a_result_goes():
+def test_an_endless_generator_is_given_up_with_a_word():
     async def count_up():
         for number in itertools.count():
             yield number
 
     for endless in (lambda: itertools.count(), lambda: count_up()):
         said = first_result(endless, max_characters=200)
-        assert said.startswith("[0,1,2,") and "there is more" in said
+        assert said.startswith("[0,1,2,") and "only the first 100,000" in said

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ...core.recovery.unparsed import NO_PARSER, reads_like_thinking
-from ...models.apis.think_tags import TAG_NAMES
+from ...markup.families import trace_markers
+from ...markup.musing import NO_PARSER, reads_like_thinking
 from ...request import Prefill, Reply
 from .probe import SUM, Finding, Probe
 
@@ -13,10 +13,11 @@ _STARTS_OVER = "None needed: a cut reply is asked for again with more room."
 
 def check_reasoning(plain: Reply, called: Reply, hosted: bool) -> Finding:
     reply = plain if plain.reasoning else called
-    if reply.reasoning and reply.form in TAG_NAMES and hosted:
-        return Finding("ok", "reasoning", f"arrives inline, in <{reply.form}> tags")
-    if reply.reasoning and reply.form in TAG_NAMES:
-        seen = f"inline, in <{reply.form}> tags: the server has no reasoning parser"
+    markers = trace_markers(reply.form) if reply.reasoning else None
+    if markers and hosted:
+        return Finding("ok", "reasoning", f"arrives inline, in {markers[0].strip()} tags")
+    if markers:
+        seen = f"inline, in {markers[0].strip()} tags: the server has no reasoning parser"
         return Finding("fail", "reasoning", seen, _PARSER_FIX)
     if reply.reasoning:
         return Finding(
@@ -62,6 +63,10 @@ async def check_continuation(probe: Probe, cut: Reply, suggested: str | None) ->
         seen = "the chat template ends the model's turn, so a reply cannot go on"
         return Finding("note", "continuation", seen, _STARTS_OVER)
     if not probe.model.info.continues:
+        if probe.model.info.continues_answers:
+            return Finding(
+                "note", "continuation", "only a cut answer is gone on with; untested here"
+            )
         fix = _STARTS_OVER
         if suggested and probe.model.api == "chat":
             fix = f"This looks like {suggested}, which can. Pass --provider {suggested}."

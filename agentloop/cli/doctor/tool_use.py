@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from ...core.recovery.unparsed import find_printed, find_printed_at_end, reads_like_thinking
+from ...markup.calls import find_printed, find_printed_at_end
+from ...markup.musing import reads_like_thinking
 from ...messages import Message, ToolCall
 from ...models import Model
 from ...request import Reply, ToolSchema
@@ -73,7 +74,7 @@ def check_first_turn(plain: Reply, reply: Reply) -> Finding:
             "Dialect(tool_format='text', takes_tools=False)."
         )
         return Finding("fail", "tool calls", seen, fix)
-    if find_printed(reply.text, ["get_weather"]) or find_printed_at_end(reply.reasoning):
+    if find_printed(reply.text, TOOLS) or find_printed_at_end(reply.reasoning, TOOLS):
         seen = "printed as text, not parsed by the server; agentloop reads the common forms"
         return Finding("note", "tool calls", seen, _TOOL_FIX)
     if reads_like_thinking(reply.text):
@@ -138,7 +139,7 @@ async def _remedy(probe: Probe, prompt: str, choice: str) -> str:
 
 
 def _called(reply: Reply) -> bool:
-    return bool(reply.tool_calls or find_printed(reply.text, [tool.name for tool in TOOLS]))
+    return bool(reply.tool_calls or find_printed(reply.text, TOOLS))
 
 
 def _obeys(reply: Reply, choice: str) -> bool:

@@ -12,6 +12,20 @@ from .ledger import Pool
 DEFAULT_CEILING = 32_768
 
 
+# A default of one of these types was left out. The same value in a plain type was given.
+class _DefaultNumber(int):
+    pass
+
+
+class _DefaultText(str):
+    pass
+
+
+_THINKING, _STEPS = _DefaultNumber(65_536), _DefaultNumber(100)
+_ON_BY_DEFAULT = ("reasoning_tokens", "steps")
+_RAISE: Any = _DefaultText("raise")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Budget:
     """Limits for requests and for a whole run. None means no limit."""
@@ -20,24 +34,30 @@ class Budget:
     """The output limit that requests start with. By default, as much as there is room for."""
     ceiling: int | None = None
     """The most that one request may ask for. By default 32,768, or `max_tokens` if higher."""
-    reasoning_tokens: int | None = 65_536
+    reasoning_tokens: int | None = _THINKING
     """Thinking allowed in one step, after which the model is made to answer."""
     total_tokens: int | None = None
     cost: float | None = None
     seconds: float | None = None
-    steps: int | None = 100
+    steps: int | None = _STEPS
     pool: Pool | None = None
-    on_limit: Literal["raise", "return"] = "raise"
+    on_limit: Literal["raise", "return"] = _RAISE
     _given: InitVar[frozenset[str]] = frozenset()
     """The fields that were set on purpose. `dataclasses.replace` hands it on to a copy."""
 
     def __new__(cls, *_: Any, **values: Any) -> Self:
         # An override must tell a field that was left out from one set to its default.
-        budget, defaults = super().__new__(cls), {each.name: each.default for each in fields(cls)}
-        given = values.keys() & defaults.keys()
-        if len(given) == len(defaults):  # a copy, which is passed every field, meant or not
-            changed = {name for name in given if values[name] != defaults[name]}
-            given = changed.union(values.get("_given", ()))
+        budget, names = super().__new__(cls), {each.name for each in fields(cls)}
+        given = {
+            n
+            for n in names & values.keys()
+            if not isinstance(values[n], _DefaultNumber | _DefaultText)
+        }
+        if (
+            names <= values.keys()
+        ):  # a copy, which is passed a None for each limit that was left out
+            lifted = {name for name in given if values[name] is None and name not in _ON_BY_DEFAULT}
+            given -= lifted.difference(values.get("_given", ()))
         vars(budget)["_given"] = frozenset(given)
         return budget
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...markup.calls import may_begin_a_call
+from ...markup.musing import reads_like_thinking
 from ...messages import Cause, Recovery, Remedy, ToolCall, Usage
 from ...thinking import REPETITION
 from ...util.text import counted
@@ -13,7 +15,6 @@ from ..closing import is_spill, whole_sentences
 from ..snapshot import Snapshot
 from ..spec import KEYWORD_CHOICES
 from ..window.outgoing import WORTH_SUMMARISING
-from .unparsed import may_begin_a_call, reads_like_thinking
 
 Verdict = facts.Accepted | facts.Recovered | facts.Compacted | facts.Ended
 
@@ -81,13 +82,14 @@ def ask_again(snapshot: Snapshot, cause: Cause, note: str, detail: str = "") -> 
     if reason := snapshot.state.stop_reason:
         what = f"Told to wrap up ({reason}), the model kept calling tools"
         return exhausted(snapshot, "steps" if reason == "loop" else reason, what)
-    broken = (
-        f"tool_choice={snapshot.tool_choice!r}" if cause == "choice_ignored" else "the call format"
-    )
+    broken, advice = f"tool_choice={snapshot.tool_choice!r}", ""
+    if cause != "choice_ignored":
+        broken = "the call format"
+        advice = "If it prints its calls, the server has no tool-call parser for this model. "
     return failed(
         snapshot,
         f"The model did not follow {broken} in {MOST_REASKS + 1} attempts ({detail or note}) "
-        "Run `agentloop doctor` to see what the server supports.",
+        f"{advice}Run `agentloop doctor` to see what the server supports.",
     )
 
 

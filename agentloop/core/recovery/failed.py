@@ -41,7 +41,7 @@ def _retry(snapshot: Snapshot, fault: Fault) -> Verdict:
     wait = fault.retry_after or 0
     if wait > min(_LONGEST_RETRY_AFTER, snapshot.seconds):
         return failed(snapshot, f"{fault.message} It asks for a wait of {wait:,.0f} seconds.")
-    if turn.failures >= snapshot.model.retries:
+    if turn.strikes >= snapshot.model.retries and not fault.is_excused:
         attempts = counted(turn.failures + 1, "attempt")
         return failed(snapshot, f"{fault.message} Gave up after {attempts}.")
     has_a_thought = reply.reasoning and request.summary_before is None

@@ -6,21 +6,20 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ...markup.calls import (
+    Printed,
+    echoes_a_result,
+    find_printed,
+    find_printed_at_end,
+    spells_a_call,
+)
+from ...markup.families import trace_markers
+from ...markup.musing import NO_PARSER, plans_a_call, reads_like_thinking
 from ...messages import ToolCall
 from ...request import Reply
 from .. import facts, prompts
 from ..snapshot import Snapshot
 from .actions import MOST_REASKS, Verdict, against_choice, ask_again, failed, recover
-from .unparsed import (
-    NO_PARSER,
-    Printed,
-    echoes_a_result,
-    find_printed,
-    find_printed_at_end,
-    reads_like_thinking,
-    spells_a_call,
-    surely_thinking,
-)
 
 # A model that fails to end its turn begins the next. Servers may hide the token before the role.
 _NEXT_TURN = re.compile(r"\s*(?:<\|\w+\|>)*(?:user|assistant|system)(?:<\|\w+\|>|\n)\s*\S")
@@ -51,11 +50,19 @@ def after_clean_stop(snapshot: Snapshot, reply: Reply) -> Verdict:
 
 
 def _printed(snapshot: Snapshot, trace: str, text: str) -> Printed | None:
-    if not (names := [schema.name for schema in snapshot.spec.schemas]):
+    if not (tools := snapshot.spec.schemas):
         return None
-    if text.strip():
-        return find_printed(text, names)
-    return Printed("", calls) if (calls := find_printed_at_end(trace)) else None
+    if not text.strip():
+        return Printed("", calls) if (calls := find_printed_at_end(trace, tools)) else None
+    printed = find_printed(text, tools)
+    if not (printed and printed.calls and printed.before):
+        return printed
+    if snapshot.state.turn.times("unusable_call"):  # it was asked what it meant, and says the same
+        return None if printed.is_shown else printed
+    # A server that has taken the reasoning out would likely have taken a real call out too.
+    reply = snapshot.state.reply
+    was_parsed = reply and reply.reasoning and not trace_markers(reply.form)
+    return printed if printed.is_plain and not was_parsed else Printed()
 
 
 def _refuse_an_unusable_call(snapshot: Snapshot, turn: _Turn) -> Verdict | None:
@@ -80,7 +87,7 @@ def _ask_about_signs_of_a_call(snapshot: Snapshot, turn: _Turn) -> Verdict | Non
     """These signs can mislead, so the model is asked only once what it meant."""
     if turn.calls or snapshot.state.turn.times("unusable_call"):
         return None
-    if turn.reply.finish_reason == "tool_calls" or spells_a_call(turn.text, snapshot.spec.tools):
+    if turn.reply.finish_reason == "tool_calls" or spells_a_call(turn.text, snapshot.spec.schemas):
         return ask_again(snapshot, "unusable_call", prompts.UNREADABLE_CALL)
     return None
 
@@ -89,6 +96,8 @@ def _ask_for_a_missing_answer(snapshot: Snapshot, turn: _Turn) -> Verdict | None
     tries = snapshot.state.turn.times("no_answer")
     speaks_for_another = not tries and _NEXT_TURN.match(turn.text)
     if turn.calls or (turn.text.strip() and not speaks_for_another):
+        return None
+    if snapshot.spec.allows_empty_answer and snapshot.state.steps and not turn.text.strip():
         return None
     if tries >= MOST_REASKS:
         return failed(
@@ -113,7 +122,7 @@ def _refuse_thinking_as_an_answer(snapshot: Snapshot, turn: _Turn) -> Verdict | 
     if not snapshot.state.turn.times("unparsed_reasoning"):
         note = prompts.NO_THINKING
         return recover(snapshot, "unparsed_reasoning", "ask_again", NO_PARSER, "nothing", note=note)
-    if surely_thinking(turn.text, [schema.name for schema in snapshot.offered]):
+    if plans_a_call(turn.text, [schema.name for schema in snapshot.offered]):
         return failed(snapshot, NO_PARSER)
     return None
 

@@ -50,9 +50,10 @@ def _lost_its_place(snapshot: Snapshot, reply: Reply) -> bool:
 def _added_nothing(snapshot: Snapshot, reply: Reply) -> bool:
     """The cut fell on the answer's very end, or else the server took it for a finished turn.
 
-    Only a second such reply, to a whole sentence, is believed.
+    It is believed if the server had said so too, or else a second time, after a whole sentence.
     """
     turn = snapshot.state.turn
     if not turn.text or reply.text or reply.tool_calls or reply.recanted:
         return False
-    return not (turn.times("continuation_ignored") and _ENDED.search(turn.text))
+    is_second = turn.times("continuation_ignored") and _ENDED.search(turn.text)
+    return not (is_second or (turn.ended_by_itself and not reply.truncated))

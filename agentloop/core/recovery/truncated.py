@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
+from ...markup.calls import find_printed
 from ...messages import Cause, Usage
 from ...request import Reply
 from .. import prompts
@@ -23,7 +24,6 @@ from .actions import (
     partial_answer,
     recover,
 )
-from .unparsed import find_printed
 
 _LONGEST_JOINED_ANSWER = 65_536
 _MOST_COMPACTIONS = 2
@@ -75,7 +75,7 @@ def _examine(snapshot: Snapshot, reply: Reply) -> _Cut:
     limit, usage = snapshot.state.request.max_tokens, reply.usage
     _, text = snapshot.state.draft()
     cause: Cause = "cut_in_answer" if text.strip() else "cut_in_reasoning"
-    if reply.tool_calls or find_printed(text, ()):
+    if reply.tool_calls or (snapshot.spec.schemas and find_printed(text, snapshot.spec.schemas)):
         cause = "cut_in_call"
     short = _why_short(snapshot, usage, limit)
     # With the server's count in hand, the context and the run may have more room than was thought.
@@ -151,7 +151,10 @@ def _keep_a_last_answer(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
 
 
 def _continue(snapshot: Snapshot, cut: _Cut) -> Verdict | None:
-    if not snapshot.model.continues or cut.at_window:
+    model = snapshot.model
+    if not (model.continues or (model.continues_answers and cut.cause == "cut_in_answer")):
+        return None
+    if cut.at_window:
         return None
     turn, ceiling = snapshot.state.turn, snapshot.ceiling
     if cut.cause == "cut_in_reasoning":

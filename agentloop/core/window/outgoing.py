@@ -63,6 +63,9 @@ class Context:
 
     def compact(self, fact: Compacted) -> None:
         old, new = self.messages[: fact.before], self.messages[fact.before :]
+        if fact.only_reasoning:
+            self._mask_reasoning(fact.before)
+            return
         if fact.how == "mask":
             old = [_masked(message) for message in old]
         elif fact.how == "clip":
@@ -83,6 +86,31 @@ class Context:
             last.removed_reasoning += _reasoning_estimate(self.messages) - _reasoning_estimate(kept)
             last.reshaped = True
         self.messages, self.estimated_tokens = kept, estimate
+
+    def _mask_reasoning(self, before: int) -> None:
+        last = self._last
+        for position, message in enumerate(self.messages[:before]):
+            lighter = _without_reasoning(message)
+            saved = message.estimated_tokens - lighter.estimated_tokens
+            self.messages[position] = lighter
+            self.estimated_tokens -= saved
+            if last and not last.reshaped and position >= last.messages:
+                last.added_estimate -= saved  # the server has never counted it
+            elif last:
+                last.removed_estimate += saved
+                last.removed_reasoning += saved
+
+    def plan_reasoning_mask(self) -> Compacted | None:
+        """Take out earlier turns' reasoning, or else this turn's, up to any that is signed."""
+        messages = self.messages
+        turn = max((i for i, message in enumerate(messages) if message.role == "user"), default=0)
+        signed = (
+            i for i, m in enumerate(messages) if i > turn and m.reasoning and m.reasoning.opaque
+        )
+        for before in (turn, next(signed, len(messages))):
+            if _reasoning_estimate(messages[:before]) >= WORTH_SUMMARISING:
+                return Compacted("mask", before, only_reasoning=True)
+        return None
 
     def plan_mask(self, excess: float) -> Compacted | None:
         """Mask old results and traces until `excess` tokens are gone. The last step stays."""
@@ -124,6 +152,10 @@ def _masked(message: Message) -> Message:
     mask = prompts.MASKED_RESULT
     if message.role == "tool" and (message.images or len(message.content) > 2 * len(mask)):
         return replace(message, content=mask, images=())
+    return _without_reasoning(message)
+
+
+def _without_reasoning(message: Message) -> Message:
     if (thought := message.reasoning) and (thought.text or thought.opaque):
         return replace(message, reasoning=replace(thought, text="", opaque=None))
     return message

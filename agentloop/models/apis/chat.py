@@ -7,13 +7,13 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from ...markup.families import with_trace
 from ...messages import Image, Message, Reasoning, ToolCall
 from ...request import Prefill, Request, ToolSchema
 from ..providers import Dialect
 from . import prefill as prefills
 from .base import Api
 from .chat_reader import ChatReader
-from .think_tags import TAG_NAMES
 
 
 class ChatApi(Api):
@@ -25,6 +25,7 @@ class ChatApi(Api):
         body: dict[str, Any] = {dialect.limit_field: request.max_tokens}
         if dialect.streams:
             body |= {"stream": True, "stream_options": {"include_usage": True}}
+            body |= dialect.with_tools if request.tools else {}
         if effort:
             body["reasoning_effort"] = effort
         if request.tool_choice in ("required", "none"):
@@ -83,6 +84,8 @@ def _assistant(message: Message, dialect: Dialect, origin: str) -> dict[str, Any
     if message.tool_calls:
         turn["content"] = message.content or None
         turn["tool_calls"] = [_call(call, dialect, signed=ours) for call in message.tool_calls]
+        if not (ours and any(call.signature for call in message.tool_calls)):
+            turn["tool_calls"][0] |= dialect.unsigned_call
     if thought and ours and dialect.reasoning_back != "never":
         turn |= _reasoning(thought, message.content)
     if dialect.reasoning_back == "always":
@@ -97,8 +100,8 @@ def _reasoning(thought: Reasoning, content: str) -> dict[str, Any]:
     if form == "chunk" and text:
         chunk = {"type": "thinking", "thinking": [{"type": "text", "text": text}], **opaque}
         return {"content": [chunk, {"type": "text", "text": content}] if content else [chunk]}
-    if form in TAG_NAMES and text:
-        return {**opaque, "content": f"<{form}>\n{text}\n</{form}>\n\n{content}"}
+    if text and (inline := with_trace(form, text, content)):
+        return {**opaque, "content": inline}
     return {**opaque, form: text} if form in ("reasoning_content", "reasoning") else opaque
 
 

@@ -24,7 +24,14 @@ class ChatReader(Reader):
             "completion_tokens_details.reasoning_tokens",
             "output_tokens_details.reasoning_tokens",
         ),
-        cached=("prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"),
+        cached=(
+            "prompt_tokens_details.cached_tokens",
+            "input_tokens_details.cached_tokens",
+            "prompt_cache_hit_tokens",
+            "cached_tokens",
+            "cache_read_input_tokens",
+        ),
+        cache_written=("prompt_tokens_details.cache_write_tokens", "cache_creation_input_tokens"),
     )
 
     @cached_property
@@ -41,6 +48,7 @@ class ChatReader(Reader):
                 document = self._as_chunk(document)
             if not self.id and (reply_id := document.get("id")):
                 self.id, self.model = str(reply_id), str(document.get("model") or "")
+                self.rendered_prompt = self.rendered_prompt or document.get("prompt_text")  # vLLM
             if usage := document.get("usage"):
                 self.usage = {**usage}
             if "error" in document or document.get("object") == "error":
@@ -50,7 +58,7 @@ class ChatReader(Reader):
                 continue
             choice = choices[0]
             if reason := choice.get("finish_reason"):
-                self.finish_reason = str(reason).lower()
+                self._finish(str(reason), choice, document)
             if not (delta := choice.get("delta") or choice.get("message")):
                 continue
             piece = delta.get("reasoning_content") or delta.get("reasoning")
@@ -76,7 +84,15 @@ class ChatReader(Reader):
         if said:
             self.say(said)
         if self.calls:
-            self.thinking = False
+            self.content.is_thinking = False
+
+    def _finish(self, reason: str, choice: dict[str, Any], document: dict[str, Any]) -> None:
+        """Kimi puts its usage in the last choice, and Groq in a field of its own."""
+        self.finish_reason = reason.lower()
+        if not self.usage:
+            self.usage = {
+                **(choice.get("usage") or (document.get("x_groq") or {}).get("usage") or {})
+            }
 
     def _as_chunk(self, document: Any) -> Any:
         document = document[0] if isinstance(document, list) else document

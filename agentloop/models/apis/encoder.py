@@ -24,8 +24,9 @@ class Outgoing(NamedTuple):
     """The body without its messages and tools."""
     effort: str | None
     api: Api
-    text_tools: Sequence[str] = ()
-    """The tools whose calls are expected as text."""
+    tools: Sequence[ToolSchema] = ()
+    """The run's own, however they travel."""
+    calls_as_text: bool = False
 
 
 def prepare(api: Api, request: Request, dialect: Dialect, extra_body: dict[str, Any]) -> Outgoing:
@@ -42,8 +43,8 @@ def prepare(api: Api, request: Request, dialect: Dialect, extra_body: dict[str, 
     for fields in (extra_body, switch) if without_thought else (switch, extra_body):
         _merge(settings, fields)
     opened = request.prefill and request.prefill.opens_call
-    in_text = [tool.name for tool in tools] if dialect.tool_format == "text" or opened else []
-    return Outgoing(request, dialect, settings, effort, api, in_text)
+    as_text = bool(tools and (dialect.tool_format == "text" or opened))
+    return Outgoing(request, dialect, settings, effort, api, tools, as_text)
 
 
 def _in_supported_forms(request: Request, dialect: Dialect, without_thought: bool) -> Request:
@@ -76,7 +77,7 @@ def _thinking_settings(
 
 def _needs_servers_budget(request: Request, dialect: Dialect) -> bool:
     may_overthink = request.reasoning_tokens and request.reasoning_tokens < request.max_tokens
-    return bool(dialect.thinking_budget_field and may_overthink and not dialect.prefill)
+    return bool(dialect.thinking_budget_field and may_overthink and not dialect.continues_thoughts)
 
 
 def _merge(settings: dict[str, Any], fields: dict[str, Any]) -> None:
@@ -115,7 +116,7 @@ def _forced_by_us(request: Request, tools: list[ToolSchema], dialect: Dialect) -
     """Begin the call for the model, or else ask for it in words."""
     only = tools[0].name if len(tools) == 1 else None
     begun = request.prefill or prefill.EMPTY_THOUGHT
-    if request.may_open_call and dialect.prefill and begun.closed and not begun.text:
+    if request.may_open_call and dialect.continues_thoughts and begun.closed and not begun.text:
         opened = replace(begun, text=text_tools.call_opening(only), opens_call=True)
         return replace(request, prefill=opened, tool_choice="auto")
     order = Message("user", f"Call the tool {only} now." if only else "Call a tool now.")
@@ -127,12 +128,31 @@ def _turns(messages: Sequence[Message], index: int, sent: Outgoing, origin: str)
     turns: list[Any]
     if dialect.tool_format == "text" and (message.tool_calls or message.role == "tool"):
         written = text_tools.as_text(messages, index)
-        if written and dialect.prefill:  # an open model, which thinks in tags
-            written = text_tools.with_thought_in_text(written)
+        if written and dialect.continues_thoughts:  # an open model, which thinks in tags
+            written = text_tools.with_thought_in_text(written, dialect.family)
         turns = sent.api.turns([written], 0, dialect, origin) if written else []
     else:
         turns = sent.api.turns(messages, index, dialect, origin)
     return turns
+
+
+def _as_taken(given: Sequence[Message], dialect: Dialect) -> list[Message]:
+    messages = list(given)
+    if dialect.system_comes_first:
+        messages.sort(key=lambda message: message.role != "system")
+    if not dialect.takes_images:
+        messages = [_without_images(message) for message in messages]
+    while len(messages) > 1 and messages[0].role == messages[1].role == "system":
+        # Many chat templates allow only one.
+        messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
+    return messages
+
+
+def _without_images(message: Message) -> Message:
+    if not (message.images and message.role == "tool"):
+        return message
+    note = "[This result also held an image, which this model cannot see.]"
+    return replace(message, content=f"{message.content}\n{note}", images=())
 
 
 class Encoder:
@@ -145,10 +165,7 @@ class Encoder:
 
     def encode(self, model: str, origin: str, outgoing: Outgoing) -> bytes:
         request, dialect, api = outgoing.request, outgoing.dialect, outgoing.api
-        messages = list(request.messages)
-        while len(messages) > 1 and messages[0].role == messages[1].role == "system":
-            # Many chat templates allow only one.
-            messages[:2] = [Message("system", f"{messages[0].content}\n\n{messages[1].content}")]
+        messages = _as_taken(request.messages, dialect)
         if self._key != (key := (api, origin, dialect)):
             self._key, self._messages = key, []
             self._tools, self._tools_part = (), b""

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, ClassVar
 
-from ...core.closing import SPILL_SAMPLE, is_spill
-from ...core.recovery.unparsed import find_printed
+from ...markup.calls import Printed, find_printed
 from ...messages import ToolCall, Usage, too_deep
-from ...request import Delta, Prefill, Reply, Request, deltas_of
-from ...thinking import Stop, ThinkingPolicy, Watchers
+from ...request import Delta, Reply, Request, ToolSchema, deltas_of
+from ...thinking import Stop, ThinkingPolicy
+from ...util.text import encodable
 from ..providers import Dialect
-from .answer_wrapper import AnswerWrapper
 from .call_filter import CallFilter
-from .prefill import after_echo, starts_over, tag_of
+from .content import Content
+from .prefill import is_heeded
 from .sse import LARGEST_DOCUMENT, BadReply, Frames
-from .think_tags import TAG_NAMES, ThinkTags
-from .usage import BYTES_PER_TOKEN, Seen, UsageNames, completed, reported, tokens_in
+from .usage import Seen, UsageNames, completed, reported, tokens_in
 
-_BENEFIT_OF_DOUBT = 1.25  # for a server that counts the thought itself, as our count is rough
 _CUT = re.compile("length|max_(output_)?tokens|context_window")
+_MISCOUNT = 2  # tokens; a reply that is further past its limit was not bound by it
 
 
 @dataclass
@@ -41,18 +39,20 @@ class Reader:
         self,
         request: Request,
         dialect: Dialect,
-        text_tools: Sequence[str] = (),
+        tools: Sequence[ToolSchema] = (),
+        calls_as_text: bool = False,
         sent_at: float = 0,
         policy: ThinkingPolicy | None = None,
     ) -> None:
-        self.request = request
+        self.request, self._dialect = request, dialect
         self.frames = Frames()
+        self.content = Content(request, dialect, policy)
 
         # What `read` fills in.
-        self.finish_reason = self.id = self.model = self.form = ""
+        self.finish_reason = self.id = self.model = ""
         self.error: Any = None
         self.rendered_prompt: str | None = None
-        """What a dry run brings in place of a reply."""
+        """The prompt as the server put it together, if it was asked to show that."""
         self.refusal: list[str] = []
         self.usage: dict[str, Any] = {}
         self.calls: list[DraftCall] = []
@@ -60,52 +60,14 @@ class Reader:
         self.pieces = 0
         """How many bits of output have come. Each is at least a token."""
 
-        # The output so far.
-        self.thinking = self._recanted = False
-        self._thought: list[str] = []
-        self._said: list[str] = []
-        self._deltas: list[Delta] = []
-        self._bytes = self._thought_bytes = self._thought_pieces = self._said_bytes = 0
+        self._bytes = 0
         self._sent_at = sent_at
         self.first_output: float | None = None
-        self._thinking_span: tuple[float, float] | None = None
-
-        self._expect_prefill(request.prefill, dialect)
-        self._text_tools = text_tools
-        self._call_filter = CallFilter(self._opening) if text_tools else None
-        self._wrapper = None
-        if dialect.answer_tag:
-            self._wrapper = AnswerWrapper(dialect.answer_tag, is_open=self._continues_answer)
-
-        allowance: float | None = request.reasoning_tokens
-        if allowance and dialect.thinking_budget_field and not dialect.prefill:
-            allowance = allowance * _BENEFIT_OF_DOUBT + 32
-        earlier = (
-            request.prefill.reasoning if request.prefill and not request.prefill.closed else ""
-        )
-        self._watchers = Watchers(earlier, allowance, policy)
-        self._watched = 0  # how many pieces of the thought they have seen
-
-    def _expect_prefill(self, prefill: Prefill | None, dialect: Dialect) -> None:
-        begun = prefill or Prefill("", "", closed=False, form="")
-        self._echoes = bool(prefill) and dialect.prefill == "fields" and not dialect.streams
-        self._unparsed_prefill = bool(prefill) and dialect.prefill == "open_turn"
-        self._think_tags = ThinkTags(
-            inside=self._reopened_tag(dialect), earlier="" if self._echoes else begun.text
-        )
-        # A model whose thought was closed for it may think on, and close it a second time.
-        self._forced_shut = bool(dialect.thinking_budget_field or begun.closed)
-        self._may_spill = self._forced_shut and self.request.watch_for_spill
-        self._opening = begun.text if begun.opens_call else ""
-        self._continues_answer = bool(begun.text and not self._opening)
-
-    def _reopened_tag(self, dialect: Dialect) -> str:
-        """The tag that a prefill has left open, if the rest of its thought comes as content."""
-        prefill = self.request.prefill
-        if not prefill or prefill.closed or self._echoes:
-            return ""
-        in_content = prefill.form in TAG_NAMES or dialect.prefill == "open_turn"
-        return tag_of(prefill) if in_content else ""
+        self._half_character = ""
+        self._tools, self._calls_as_text = tools, calls_as_text
+        prefill = request.prefill
+        self._opening = prefill.text if prefill and prefill.opens_call else ""
+        self._call_filter = CallFilter(self._opening, holds_json=calls_as_text) if tools else None
 
     def read(self, documents: Iterable[Any]) -> None:
         raise NotImplementedError
@@ -122,13 +84,37 @@ class Reader:
         except (TypeError, AttributeError, LookupError, ValueError) as error:
             raise BadReply(f"JSON of an unexpected shape ({error})") from None
         if data is None or self.frames.done:
-            self._take(self._think_tags.feed(self._unwrapped("", final=True), final=True))
+            self.content.say("", final=True, is_cut=bool(_CUT.search(self.finish_reason)))
         if self.pieces > pieces and self.first_output is None:
             self.first_output = monotonic() - self._sent_at
         return self.new_deltas()
 
+    def think(self, pieces: list[str], form: str) -> None:
+        """Take reasoning that came in a field of its own."""
+        self.pieces += len(pieces)
+        self.content.think(self._joined(pieces), len(pieces), form)
+
+    def say(self, pieces: list[str]) -> None:
+        """Take content, which may have a trace in it."""
+        self.pieces += len(pieces)
+        self.content.say(self._joined(pieces))
+
+    def _joined(self, pieces: list[str]) -> str:
+        text = "".join(pieces)
+        if not self.frames.has_half_characters:
+            return text
+        text, self._half_character = self._half_character + text, ""
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._half_character = text[:-1], text[-1]
+        return _with_pairs_joined(text)
+
+    def check_depth(self, value: Any) -> Any:
+        if too_deep(value):
+            raise BadReply("JSON that is nested too deeply", lasting=True)
+        return value
+
     def new_deltas(self) -> list[Delta]:
-        deltas, self._deltas = self._deltas, []
+        deltas, self.content.deltas = self.content.deltas, []
         if self.frames.whole:
             return []
         return self._call_filter.feed(deltas) if self._call_filter else deltas
@@ -137,40 +123,14 @@ class Reader:
         """What a listener has not yet heard of the finished reply."""
         if self.frames.whole:
             return deltas_of(reply)
-        # A call that was cut off is thrown away, so it need never be shown.
-        is_cut_call = reply.truncated and find_printed(reply.text, ())
-        is_call = reply.calls_in_text or self._opening or is_cut_call
-        return self._call_filter.release() if self._call_filter and not is_call else []
-
-    def think(self, pieces: list[str], form: str) -> None:
-        """Take reasoning that came in a field of its own."""
-        if not self.form:
-            self.form = form
-            self._think_tags.lone_tag_counts &= self._forced_shut
-            if self._unparsed_prefill:  # the model has begun afresh, so content is the answer
-                self._think_tags.inside = ""
-        self.pieces += len(pieces)
-        self._thought_pieces += len(pieces)
-        self._take([("reasoning", "".join(pieces))])
-
-    def say(self, pieces: list[str]) -> None:
-        """Take content, which may have thinking tags in it."""
-        self.pieces += len(pieces)
-        self._take(self._think_tags.feed(self._unwrapped("".join(pieces))))
-
-    def _unwrapped(self, content: str, final: bool = False) -> str:
-        """With no thought before it, the tag is part of an honest answer."""
-        prefill = self.request.prefill
-        if self._wrapper and (self.form or (prefill and prefill.reasoning)):
-            return self._wrapper.feed(content, final and not _CUT.search(self.finish_reason))
-        return content
-
-    def take_back(self, musing: str, answer: str) -> None:
-        """Of what has been said, only `answer` turns out to be one."""
-        self._said = []
-        self._deltas.append(("discard", ""))
-        self._take([("reasoning", "\n\n" * bool(self._thought) + musing)])
-        self._take([("text", answer)] if answer else [])
+        if not (self._call_filter and self._call_filter.is_holding):
+            return []
+        if reply.calls_in_text or self._opening:
+            return []
+        # A call that will be run, or that was cut off and is thrown away, need never be shown.
+        printed = None if reply.tool_calls else find_printed(reply.text, self._tools)
+        is_call = printed and (reply.truncated or printed.is_plain)
+        return [] if is_call else self._call_filter.release()
 
     @property
     def complete(self) -> bool:
@@ -179,166 +139,88 @@ class Reader:
 
     @property
     def answering(self) -> bool:
-        return bool(self._said or self.calls) and not self.thinking
-
-    def check_thinking(self) -> Stop | None:
-        """Why the thinking so far calls for hanging up, if it does."""
-        if self.complete:
-            return None
-        if not self.thinking:
-            return Stop("allowance") if self._may_spill and self._take_back_spill() else None
-        return self._watch()
-
-    def check_cut_thought(self) -> Stop | None:
-        """The same, for a thought that the server's limit has ended first."""
-        if self.answering:
-            return None
-        stop = self._watch()
-        if stop and stop.reason:
-            return stop
-        # The allowance is left to the core, which now has the server's own count.
-        return Stop("repetition") if self._watchers.is_repeating() else None
-
-    def _watch(self) -> Stop | None:
-        new, self._watched = "".join(self._thought[self._watched :]), len(self._thought)
-        return self._watchers.feed(new, self._thought_tokens)
-
-    def _take_back_spill(self) -> bool:
-        """Count the answer so far as thought, if it is that and has passed the allowance."""
-        allowance = self.request.reasoning_tokens or math.inf
-        if self.output_tokens <= allowance:
-            return False
-        said = "".join(self._said)
-        # A thought that ended far short of its allowance was not shut by it.
-        was_shut = self.request.prefill or self._thought_tokens * 2 > allowance
-        if self.calls or not (was_shut and is_spill(said)):
-            self._may_spill = len(said) < SPILL_SAMPLE
-            return False
-        self.take_back(said, "")
-        return True
+        return bool(self.content.said or self.calls) and not self.content.is_thinking
 
     @property
     def output_tokens(self) -> int:
         """An estimate of the output so far."""
-        return max(self.pieces, (self._thought_bytes + self._said_bytes) // BYTES_PER_TOKEN)
+        return self.content.output_tokens(self.pieces)
 
-    @property
-    def _thought_tokens(self) -> int:
-        pieces = self._thought_pieces if self._said or self.calls else self.pieces
-        return max(pieces, -(-self._thought_bytes // BYTES_PER_TOKEN))
+    def check_thinking(self) -> Stop | None:
+        """Why the thinking so far calls for hanging up, if it does."""
+        return None if self.complete else self.content.watch(self.pieces, bool(self.calls))
+
+    def check_cut_thought(self) -> Stop | None:
+        return None if self.answering else self.content.watch_after_cut(self.pieces)
 
     def reply(self, origin: str) -> Reply:
-        reasoning, text = "".join(self._thought), "".join(self._said)
-        reasoning, text, restarted = self._without_prefill(reasoning, text)
-        spent = self._usage(reasoning, text)
-        at_limit = not spent.totals_estimated and spent.output_tokens >= self.request.max_tokens
-        truncated = at_limit or bool(_CUT.search(self.finish_reason))
-        if self._think_tags.tag and not self.form and not (truncated or self._think_tags.inside):
-            reasoning = reasoning.rstrip()
-        calls = tuple(
-            ToolCall.parse(call.id, call.name, "".join(call.pieces), call.signature or None)
-            for call in self.calls
-        )
+        is_cut = bool(_CUT.search(self.finish_reason))
+        reasoning, text, restarted = self.content.whole(is_cut=is_cut, has_calls=bool(self.calls))
+        usage = self._usage(reasoning, text)
+        past_limit = usage.output_tokens - self.request.max_tokens
+        truncated = is_cut or (0 <= past_limit <= _MISCOUNT and not usage.totals_estimated)
+        restarted = restarted or self._prefill_was_ignored()
+        calls = self._parsed_calls()
         if not calls:
-            text, calls = self._calls_in(text, restarted, truncated)
+            text, calls = self._printed(text, restarted, truncated)[:2]
         return Reply(
             reasoning=reasoning,
             text=text,
             tool_calls=calls,
             calls_in_text=bool(calls) and not self.calls,
-            usage=spent,
+            usage=usage,
             truncated=truncated,
             finish_reason=self.finish_reason,
-            form=self.form or self._think_tags.tag,
+            form=self.content.form,
             origin=origin,
             opaque=self.opaque or None,
             restarted=restarted,
-            recanted=self._recanted and bool(self.request.prefill),
+            recanted=self.content.recanted and bool(self.request.prefill),
             id=self.id,
             model=self.model,
             first_output=self.first_output,
             seconds=monotonic() - self._sent_at,
-            thinking=self._thinking_span,
+            thinking=self._thinking_span(),
         )
 
-    def _calls_in(
-        self, text: str, restarted: bool, truncated: bool
-    ) -> tuple[str, tuple[ToolCall, ...]]:
+    def _prefill_was_ignored(self) -> bool:
+        prompt, prefill = self.rendered_prompt, self.request.prefill
+        if not (isinstance(prompt, str) and prefill and self._dialect.shows_prompt):
+            return False
+        return not is_heeded(prompt, prefill, self._dialect)
+
+    def _parsed_calls(self) -> tuple[ToolCall, ...]:
+        """A server that sends one call twice, under one id, does not mean two."""
+        calls: dict[object, ToolCall] = {}
+        for place, draft in enumerate(self.calls):
+            written = "".join(draft.pieces)
+            if self.frames.has_half_characters:
+                written = _with_pairs_joined(written)
+            call = ToolCall.parse(draft.id, draft.name, written, draft.signature or None)
+            calls.setdefault((call.id, call.name, str(call.arguments)) if call.id else place, call)
+        return tuple(calls.values())
+
+    def _printed(self, text: str, restarted: bool, truncated: bool) -> Printed:
         """The text before any calls that were agreed to come as text, and those calls."""
         if self._opening and text and not restarted:
             text = self._opening + text
-            # This call is plainly meant, whatever the model goes on to say about it.
-            calls, end, _ = text.rpartition("</tool_call>")
-            text = calls + end if end and not truncated else text
         # What follows an earlier part of the answer can be judged only together with it.
-        is_whole = self.complete and not (truncated or self._continues_answer)
-        printed = find_printed(text, self._text_tools) if self._text_tools and is_whole else None
-        return printed if printed and printed.calls else (text, ())
+        is_whole = self.complete and not (truncated or self.content.continues_answer)
+        printed = find_printed(text, self._tools) if self._calls_as_text and is_whole else None
+        return printed if printed and printed.is_plain else Printed(text)
 
-    def check_depth(self, value: Any) -> Any:
-        if too_deep(value):
-            raise BadReply("JSON that is nested too deeply", lasting=True)
-        return value
-
-    def _take(self, deltas: list[Delta]) -> None:
-        for delta in deltas:
-            kind, text = delta
-            if kind == "discard":
-                self._deltas.append(delta)
-                text, self._said = "".join(self._said).lstrip(), []
-                self._take([("reasoning", text)] if text else [])
-                self.thinking, self._recanted, self._may_spill = False, True, False
-                continue
-            self._deltas.append(delta)
-            if kind == "text":
-                self._said.append(text)
-                self._said_bytes += len(text)
-                self.thinking = self.thinking and text.isspace()
-                continue
-            self._thought.append(text)
-            self._thought_bytes += len(text.encode())
-            self.thinking = True
-            now = monotonic() - self._sent_at
-            start = self._thinking_span[0] if self._thinking_span else self.first_output or now
-            self._thinking_span = (0 if self.frames.whole else start, now)
-
-    def _without_prefill(self, reasoning: str, text: str) -> tuple[str, str, bool]:
-        """Only what is new, and whether the server began afresh instead of going on."""
-        if not (prefill := self.request.prefill) or not (reasoning or text):
-            return reasoning, text, False
-        if self._unparsed_prefill and not prefill.closed:
-            # Going on, the model would not open a thought, and the server would see none.
-            again = f"<{tag_of(prefill)}>"
-            if self.form or reasoning.lstrip().startswith(again):
-                return reasoning.lstrip().removeprefix(again), text, True
-        if not (new := self._after(prefill, reasoning, text)):
-            return reasoning, text, True
-        reasoning, text = new
-        if prefill.closed and not reasoning.strip():
-            reasoning = ""
-        return reasoning, text, bool(prefill.text and reasoning and not self._recanted)
-
-    def _after(self, prefill: Prefill, reasoning: str, text: str) -> tuple[str, str] | None:
-        """What follows the prefill, or None if the reply does not follow it."""
-        if not self._echoes:
-            is_afresh = starts_over(prefill.reasoning, reasoning) or starts_over(prefill.text, text)
-            return None if is_afresh else (reasoning, text)
-        new_reasoning = after_echo(prefill.reasoning, reasoning)
-        new_text = after_echo(prefill.text, text)
-        if new_reasoning is None or new_text is None:
+    def _thinking_span(self) -> tuple[float, float] | None:
+        if (last := self.content.last_thought_at) is None:
             return None
-        if not (new_reasoning.strip() or new_text or self.calls) and _CUT.search(
-            self.finish_reason
-        ):
-            return None  # the same words again, cut at the same place
-        return new_reasoning, new_text
+        end = last - self._sent_at
+        return 0 if self.frames.whole else min(self.first_output or end, end), end
 
     def _usage(self, reasoning: str, text: str) -> Usage:
         in_calls = sum(len(call.name) + sum(map(len, call.pieces)) for call in self.calls)
         seen = Seen(
             thought_bytes=len(reasoning.encode()),
             other_bytes=len(text.encode()) + in_calls,
-            thought_pieces=0 if self._recanted else self._thought_pieces,
+            thought_pieces=0 if self.content.recanted else self.content.thought_pieces,
             pieces=self.pieces,
         )
         output = self.request.max_tokens
@@ -346,3 +228,7 @@ class Reader:
             output = min(tokens_in(seen), output)
         counted = reported(self.usage, self.usage_names)
         return completed(counted, seen, self.request.prompt_tokens, output)
+
+
+def _with_pairs_joined(text: str) -> str:
+    return encodable(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

@@ -7,19 +7,21 @@ from collections.abc import Sequence
 from types import MappingProxyType
 from typing import Any
 
+from ...markup.families import with_trace
 from ...messages import Message, ToolCall
 from ...request import Request, ToolSchema
 from ..providers import Dialect
 from .base import Api
 from .responses_reader import ResponsesReader
-from .think_tags import TAG_NAMES
 
 
 class ResponsesApi(Api):
     path = "responses"
     messages_field = "input"
     reader = ResponsesReader
-    lacks = MappingProxyType({"prefill": None, "thinking_off": {}, "thinking_budget_field": None})
+    lacks = MappingProxyType(
+        {"prefill": None, "thinking_off": {}, "thinking_budget_field": None, "seed_field": None}
+    )
 
     def settings(self, request: Request, dialect: Dialect, effort: str | None) -> dict[str, Any]:
         body: dict[str, Any] = {
@@ -78,8 +80,7 @@ def _assistant(message: Message, dialect: Dialect, origin: str) -> list[Any]:
             while items and items[-1]["type"] == "reasoning":
                 items.pop()  # one with nothing after it is refused
             return items
-        if thought.form in TAG_NAMES and thought.text:
-            text = f"<{thought.form}>\n{thought.text}\n</{thought.form}>\n\n{text}"
+        text = (thought.text and with_trace(thought.form, thought.text, text)) or text
     said = {"type": "message", "role": "assistant", "content": text}
     return [said, *calls] if text or not calls else calls
 

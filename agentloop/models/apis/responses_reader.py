@@ -25,6 +25,7 @@ class ResponsesReader(Reader):
         output=("output_tokens", "completion_tokens"),
         reasoning=("output_tokens_details.reasoning_tokens", "reasoning_tokens"),
         cached=("input_tokens_details.cached_tokens",),
+        cache_written=("input_tokens_details.cache_write_tokens",),
     )
 
     def __init__(self, *arguments: Any) -> None:
@@ -54,7 +55,7 @@ class ResponsesReader(Reader):
             self._items.append((int(event.get("output_index") or 0), event["item"]))
         elif kind == "response.function_call_arguments.delta":
             self.pieces += 1
-            self.thinking = False
+            self.content.is_thinking = False
             self.calls = self.calls or [DraftCall()]  # stands in until the items are whole
         elif kind in _LAST_EVENTS:
             self._conclude(event["response"])
@@ -80,7 +81,7 @@ class ResponsesReader(Reader):
         begun, self.calls = self.calls, []
         self._read_items(items)
         if not (self.calls or begun) and (commentary := _said(items, commentary=True)):
-            self.take_back(commentary, _said(items, commentary=False))
+            self.content.take_back(commentary, _said(items, commentary=False))
         self.finish_reason = self._ending(response, items)
         if begun and not self.calls:  # a call that no item finished
             self.calls = begun
@@ -114,7 +115,7 @@ class ResponsesReader(Reader):
         stored = [_to_send_back(item) for item in items]
         if any(item["type"] == "reasoning" or "phase" in item for item in stored):
             self.opaque["items"] = stored
-            self.form = self.form or "items"
+            self.content.field = self.content.field or "items"
 
     def _read_call(self, item: _Item) -> None:
         written = item.get("arguments") or ""

@@ -1,11 +1,16 @@
 """Bytes to JSON documents: server-sent events or one whole body, whichever comes."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from jiter import from_json
 
+from ...util.text import encodable, with_strings
+
 LARGEST_DOCUMENT = 16 * 2**20
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F][0-9a-fA-F]{2}")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -21,9 +26,22 @@ def parse(document: bytes) -> Any:
     try:
         return from_json(document, allow_inf_nan=False, cache_mode="keys")
     except ValueError as error:
+        if (halved := _with_half_characters(document)) is not None:  # no other half is to come
+            return with_strings(halved, encodable)
         if "recursion" in str(error):
             raise BadReply("JSON that is nested too deeply", lasting=True) from None
         raise BadReply(f"malformed JSON ({error})") from None
+
+
+def _with_half_characters(document: bytes) -> Any:
+    """A document that is JSON but for half of a surrogate pair, which is kept."""
+    if not _SURROGATE.search(document):
+        return None
+    try:
+        from_json(_SURROGATE.sub(b"?", document), allow_inf_nan=False)  # for its limits
+        return json.loads(document)
+    except ValueError:
+        return None
 
 
 class Frames:
@@ -31,6 +49,8 @@ class Frames:
         self.whole: bool | None = None
         """Read off the first bytes, since a Content-Type cannot be trusted."""
         self.done = self.has_data = False
+        self.has_half_characters = False
+        """A server has split a surrogate pair between two pieces."""
         self._unfinished = bytearray()
         self._event = bytearray()  # the lines of an event that spans several
 
@@ -85,5 +105,8 @@ class Frames:
             except ValueError:
                 if data.strip() == b"[DONE]":
                     self.done = True
+                elif (halved := _with_half_characters(data)) is not None:
+                    self.has_half_characters = True
+                    yield halved
                 elif data.strip():
                     self._event += data

@@ -13,11 +13,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...core.closing import whole_sentences
+from ...markup.families import trace_markers
 from ...messages import Message, ToolCall
 from ...request import ToolSchema
-from .call_filter import CALL_TAG
 from .chat import ChatApi
-from .think_tags import TAG_NAMES
+
+CALL_TAG = "<tool_call>"
 
 # Run `make live` after any change: a few more words here, and SmolLM3 describes calls in prose.
 _HOW_TO_CALL = """### Tools
@@ -81,17 +82,17 @@ def as_text(messages: Sequence[Message], index: int) -> Message | None:
     return Message("user", "\n".join(wrapped), tuple(i for r in results for i in r.images))
 
 
-def with_thought_in_text(message: Message) -> Message:
+def with_thought_in_text(message: Message, family: str) -> Message:
     """A call's turn, with its thought tagged in the text.
 
     A template that loses calls loses their reasoning too. A model that is then shown a turn of its
     own with no thought loses its way: SmolLM3 answers inside its next thought, or calls again.
     """
     thought = message.reasoning
-    if not thought or thought.opaque or thought.form in TAG_NAMES:
+    if not thought or thought.opaque or trace_markers(thought.form):
         return message
     text = whole_sentences(thought.text) or thought.text
-    return replace(message, reasoning=replace(thought, text=text.strip("\n"), form="think"))
+    return replace(message, reasoning=replace(thought, text=text.strip("\n"), form=family))
 
 
 def call_opening(name: str | None) -> str:

@@ -17,6 +17,7 @@ class UsageNames(NamedTuple):
     output: tuple[str, ...]
     reasoning: tuple[str, ...]
     cached: tuple[str, ...]
+    cache_written: tuple[str, ...]
 
 
 class Seen(NamedTuple):
@@ -30,15 +31,26 @@ class Seen(NamedTuple):
 
 def reported(usage: dict[str, Any], names: UsageNames) -> Usage:
     """A count that is missing is zero."""
-    prompt, output, thought, cached = (_count(usage, paths) for paths in names)
+    prompt, output, thought, cached, written = (_count(usage, paths) for paths in names)
     if cached > prompt:  # some count only what was not cached
         prompt += cached
     hidden = _count(usage, ("total_tokens",)) - prompt - output
     if prompt and output and hidden > 0:  # Gemini counts thinking apart
         output, thought = output + hidden, thought or hidden
-    cost = usage.get("cost")
-    is_priced = isinstance(cost, int | float) and cost >= 0
-    return Usage(prompt, output, thought, cached, cost if is_priced else None)
+    written = min(written, max(prompt - cached, 0))
+    return Usage(prompt, output, thought, cached, _cost(usage), cache_write_tokens=written)
+
+
+def _cost(usage: dict[str, Any]) -> float | None:
+    """With a user's own key, OpenRouter's figure is only its fee."""
+    details = usage.get("cost_details") if usage.get("is_byok") else None
+    upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
+    costs = [
+        each
+        for each in (usage.get("cost"), upstream)
+        if isinstance(each, int | float) and each >= 0
+    ]
+    return sum(costs) if costs else None
 
 
 def completed(usage: Usage, seen: Seen, prompt_estimate: int, output_estimate: int) -> Usage:
@@ -56,6 +68,7 @@ def completed(usage: Usage, seen: Seen, prompt_estimate: int, output_estimate: i
         usage.cost,
         estimated=guessed or must_split,
         totals_estimated=guessed,
+        cache_write_tokens=usage.cache_write_tokens,
     )
 
 

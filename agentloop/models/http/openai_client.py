@@ -6,20 +6,19 @@ reply comes back as bytes, so that one reader holds both paths to the same limit
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from contextvars import ContextVar
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import httpx2
 import openai
 
 from ...errors import ConfigError
 from ...util.aio import loop_scope
-from ..endpoint import Endpoint
+from ..endpoint import Endpoint, openai_custom_headers
 from .base import (
     CONNECT_SECONDS,
     LARGEST_ERROR,
@@ -37,9 +36,18 @@ _asking: ContextVar[openai.AsyncOpenAI | None] = ContextVar("asking", default=No
 
 class OpenAIClient:
     def __init__(
-        self, client: openai.AsyncOpenAI, headers: Mapping[str, Any], is_users: bool = True
+        self,
+        client: openai.AsyncOpenAI,
+        headers: Mapping[str, Any],
+        model: str,
+        is_users: bool = True,
     ) -> None:
         self._client, self._headers, self._is_users = client, dict(headers), is_users
+        # The SDK finds Azure's deployment in a body that is a dict, and ours is bytes.
+        is_azure = isinstance(client, openai.AsyncAzureOpenAI) and "/deployments" not in str(
+            client.base_url
+        )
+        self._deployment = f"deployments/{quote(model, safe='')}/" if is_azure else ""
         self.errors: tuple[type[Exception], ...] = (
             openai.APIConnectionError, httpx2.HTTPError, OSError,
         )  # fmt: skip
@@ -60,16 +68,16 @@ class OpenAIClient:
         own: dict[str, Any] = {}
         if not endpoint.takes_openai_settings:
             client.organization = client.project = client.admin_api_key = None
-            custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").lower().split("\n")
-            own = {line.partition(":")[0].strip(): openai.omit for line in custom if ":" in line}
+            own = dict.fromkeys(openai_custom_headers(), openai.omit)
         if not (endpoint.key and endpoint.takes_openai_settings):
             own["authorization"] = f"Bearer {endpoint.key}" if endpoint.key else openai.omit
-        return cls(client, {**own, **headers}, is_users=False)
+        return cls(client, {**own, **headers}, endpoint.name, is_users=False)
 
     def room(self) -> AbstractAsyncContextManager[Any]:
         return nullcontext() if self._is_users else free_socket()  # a user's has its own limits
 
     async def post(self, path: str, body: bytes, keep_alive: bool) -> Response:
+        path = self._deployment + path if path == "chat/completions" else path
         options = _options(self._headers | ({} if keep_alive else {"connection": "close"}))
         return await self._answer(
             self._client.post(

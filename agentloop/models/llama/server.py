@@ -80,12 +80,15 @@ def model_file(source: str) -> Path:
 def _download(repository: str, quantisation: str | None) -> Path:
     with needs_extra("local"):
         import huggingface_hub as hub
+        import huggingface_hub.constants
 
-    with suppress(OSError, ConfigError):  # a model that is already here needs no network
-        folder = Path(
-            hub.snapshot_download(repository, local_files_only=True, allow_patterns="*.gguf")
-        )
-        names = [file.relative_to(folder).as_posix() for file in folder.rglob("*")]
+    # A model that is already here needs no network, even if its repository has others.
+    cached = Path(hub.constants.HF_HUB_CACHE, f"models--{repository.replace('/', '--')}")
+    with suppress(OSError, ConfigError):
+        folder = cached / "snapshots" / (cached / "refs/main").read_text().strip()
+        names = [
+            file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file()
+        ]
         return folder / _choose(repository, names, quantisation)[0]
     try:
         names = _choose(repository, hub.list_repo_files(repository), quantisation)

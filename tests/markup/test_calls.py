@@ -109,7 +109,7 @@ def test_a_server_with_no_reasoning_parser_is_named(serve, weather):
 @pytest.mark.parametrize(
     "reply",
     [
-        say('<minimax:tool_call>\n<invoke name="get_weather"></invoke>\n</minimax:tool_call>'),
+        say('<acme:tool_call>\n<invoke name="get_weather"></invoke>\n</acme:tool_call>'),
         say("<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>get_weather"),
         say('I will check.\n{"name": "get_weather", "arguments": {"city": "Paris"}}'),
         say(

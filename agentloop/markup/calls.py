@@ -1,0 +1,287 @@
+"""Find the calls that a model wrote as text, and judge whether it meant them.
+
+A call is plainly meant if it is the whole reply, or if its markers stand outside code, at the start
+of a line or a sentence, and nothing suggests that it is being shown. Markup that is broken, or that
+may be a quotation, is neither run nor an answer: the model is asked.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import NamedTuple
+
+from ..messages import Message, ToolCall
+from ..request import ToolSchema
+from ..util.markdown import Code, find_code, masked
+from ..util.text import json_at, leaves
+from .arguments import fitted
+from .families import (
+    END_MARKS,
+    FAMILIES,
+    UNMARKED,
+    Family,
+    call_openers,
+    is_special_token,
+    is_words,
+    marker_set,
+    pattern_of,
+)
+from .grammars import Grammar, Json, Read, Written, after_space
+
+_INDENTED_EXAMPLE = re.compile(r"(?<=:\n\n)(?: {4}|\t)[^\n]*")
+# The markers of a family that has no row are not read, only known for what they are.
+_ANY_OPENER = re.compile(
+    r"<[^<>\s/]{0,30}?(?:tool|function)[_▁-]?(?:calls?|use)[^<>\s]{0,30}>|<invoke (?=name=)", re.I
+)
+_BEGUN = re.compile(
+    r"""\s*(?:[\[{<]|\]<\]|[\w.:="-]{1,140}(?:\s*[<{\[>]|\(| json)|[\w.:-]{0,140}\Z)"""
+)
+_SHOWING = re.compile(
+    r"(?i)\b(?:for (?:example|instance)|e\.g\.|example|like (?:this|so)|looks? like|such as"
+    r"|format|syntax|would (?:be|send|write|emit|look))\b|例如|示例|格式"
+)
+_SENTENCE_END = (".", "!", "?", "。", "！", "？", "…")
+_ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])")
+_MOST_OPENERS = 32  # examined in one text, which keeps the time in step with its length
+
+
+class Printed(NamedTuple):
+    before: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    """Empty if the markup is unfinished or broken, or stands where it cannot be meant."""
+    is_shown: bool = False
+    """The words before it are those that bring in an example."""
+    is_unmarked: bool = False
+    """It follows prose, with no markers to set it apart."""
+
+    @property
+    def is_plain(self) -> bool:
+        return bool(self.calls) and not (self.is_shown or self.is_unmarked)
+
+
+def find_printed(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
+    """None if the text holds no call."""
+    start = after_space(text, 0)
+    if (read := _read_unmarked(text, start, tools)) and not _rest(text, read.end):
+        return Printed("", _as_calls(read.calls, tools))
+    marked = _find_marked(text, tools) if _has_opener(text) else None
+    return marked or _find_unmarked(text, tools)
+
+
+def _find_marked(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
+    for start, families in _openers(text, _prose(text)):
+        if printed := _judge(text, start, families, tools):
+            return printed
+    # A reply that ends in a call, in a fence that is never closed, neither runs nor stands.
+    for start, families in _openers(text, _prose(text, or_doubtful=True)):
+        if (read := _read_marked(text, start, families)) and not _rest(text, read.end):
+            return Printed()
+    return None
+
+
+def _find_unmarked(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
+    """A call on lines of its own, among prose."""
+    if not (names := "|".join(re.escape(tool.name) for tool in tools if tool.name in text)):
+        return None
+    begins = rf'(?m)^(?:\[?\s{{0,8}}\{{\s*"|\[?(?:functions\.)?(?:{names})\b)'
+    for line in islice(re.finditer(begins, _prose(text)), _MOST_OPENERS):
+        if read := _read_unmarked(text, line.start(), tools):
+            before = text[: line.start()].rstrip()
+            if _rest(text, read.end) and not _brings_in_an_example(before):
+                return Printed()
+            calls = _as_calls(read.calls, tools)
+            return Printed(before, calls, _brings_in_an_example(before), is_unmarked=True)
+    return Printed() if _is_broken_json(text, tools) else None
+
+
+def find_printed_at_end(trace: str, tools: Sequence[ToolSchema]) -> tuple[ToolCall, ...]:
+    """The calls that a trace ends with. Earlier ones were only drafts."""
+    prose = _prose(trace)
+    starts = [found.start() for found in call_openers().pattern.finditer(prose)]
+    for start, families in _openers(trace, prose, min(starts[-_MOST_OPENERS:], default=0)):
+        if (read := _read_marked(trace, start, families)) and not _rest(trace, read.end):
+            return _as_calls(read.calls, tools)
+    return ()
+
+
+def may_begin_a_call(text: str) -> bool:
+    """Whether an unfinished text has, anywhere in it, what could be the start of a call."""
+    return text.lstrip().startswith(("{", "[")) or any(_openers(text, text))
+
+
+def spells_a_call(text: str, tools: Sequence[ToolSchema]) -> bool:
+    """Whether a text has a call with no markers in it, other than in what is surely code."""
+    if not (names := "|".join(re.escape(tool.name) for tool in tools if tool.name in text)):
+        return False
+    prose = _prose(text, or_doubtful=True)
+    if re.search(
+        rf"(?m)^[ \t]*\[?(?:functions\.)?(?:{names})(?::\d+)?(?:\s*\{{\s*[\"}}]|\((?:\w+=|\)))",
+        prose,
+    ):
+        return True
+    starts = re.finditer(r'\{\s*"(?:name|tool_name|arguments|parameters|type|id|function)"', prose)
+    for start in islice(starts, _MOST_OPENERS):
+        if (read := Json().read(text, start.start())) and re.fullmatch(names, read.calls[0].name):
+            return True
+    return False
+
+
+def echoes_a_result(call: ToolCall, messages: Iterable[Message]) -> bool:
+    """Whether a tool result spells out this call, in any form that would be read as one."""
+    values = [_squash(json.dumps(leaf)) for leaf in leaves(call.arguments)]
+    name = rf"{re.escape(call.name)}(?![\w-])"
+    in_markup = re.compile(
+        rf"(?i:functions?|tool_?calls?|invoke name|call tool|begin|call:)\W{{0,12}}{name}"
+        rf"|(?<![\w-]){name}(?::\d+|\[ARGS\]|<\W*tool.sep\W*>)?\s*\{{|\[{name}\(|[>\n]\s*{name}\("
+    )
+    in_tags = re.compile(rf"(?:sep|call)[^<>\s]{{0,26}}>\s*{name}")
+    in_json = re.compile(rf"name\W{{1,12}}{name}")
+
+    def spells_it(result: str) -> bool:
+        text = _ESCAPE.sub(" ", result)
+        is_json = in_json.search(text) and re.search("arguments|parameters|args", text)
+        return bool(is_json or in_markup.search(text) or in_tags.search(text)) and all(v in _squash(result) for v in values)
+
+    results = (each.content for each in messages if each.role == "tool")
+    return any(call.name in result and spells_it(result) for result in results)
+
+
+def _read_unmarked(text: str, start: int, tools: Sequence[ToolSchema]) -> Read | None:
+    """With no markers, only its tools' names tell a call from an answer in JSON."""
+    names = {tool.name for tool in tools}
+    if not (text.startswith(("{", "[", "functions.", *names), start) and names):
+        return None
+    is_bare_python = re.match(r"[\w.-]+\(", text[start : start + 130])  # as one would show its use
+    read = None if is_bare_python else _read_block(text, start, UNMARKED)
+    return read if read and all(call.name in names for call in read.calls) else None
+
+
+def _is_broken_json(text: str, tools: Sequence[ToolSchema]) -> bool:
+    """Whether a reply opens as the JSON of a call to an offered tool, and is not JSON."""
+    head = re.match(r'\s*\[?\s*\{\s*"(?:tool_)?name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arg|param)', text)
+    is_offered = head and any(tool.name == head[1] for tool in tools)
+    return bool(is_offered) and not json_at(text, after_space(text, 0))
+
+
+def _has_opener(text: str) -> bool:
+    return bool(call_openers().pattern.search(text) or _ANY_OPENER.search(text))
+
+
+def _openers(text: str, prose: str, at: int = 0) -> Iterator[tuple[int, list[Family]]]:
+    """Where calls may begin, with the families that open them so. A mere mention is left out."""
+    openers, left = call_openers(), _MOST_OPENERS
+    either = re.compile(f"({openers.pattern.pattern})|(?i:{_ANY_OPENER.pattern})")
+    for found in either.finditer(prose, at):
+        marker = openers.marker_of(found[0]) if found[1] else ""
+        if _is_begun(text, found, marker):
+            yield found.start(), [f for f in FAMILIES if f.calls and f.calls[0] == marker]
+            if not (left := left - 1):
+                return
+
+
+def _is_begun(text: str, found: re.Match[str], marker: str) -> bool:
+    if marker and is_words(marker) and marker[-1].isalpha():  # an ordinary word, as "functools" is
+        return bool(re.compile(r'\[\s*\{\s*"').match(text, found.end()))
+    return bool(_BEGUN.match(text, found.end()))
+
+
+def _judge(
+    text: str, start: int, families: list[Family], tools: Sequence[ToolSchema]
+) -> Printed | None:
+    before, read = text[:start], _read_marked(text, start, families)
+    line = before[before.rfind("\n") + 1 :]
+    stands_apart = not line.strip() or line.rstrip().endswith(_SENTENCE_END)
+    is_token = any(each.calls and is_special_token(each.calls[0]) for each in families)
+    if not read:
+        return Printed() if stands_apart or is_token or text.rstrip().endswith(">") else None
+    # A model puts no space before its own token. A writer does, to mention it.
+    if not (stands_apart or (is_token and not line[-1].isspace())):
+        return Printed()
+    is_shown = _brings_in_an_example(before)
+    is_amid_prose = before.strip() and _rest(text, read.end)
+    if is_amid_prose and not (is_token or is_shown):
+        return Printed()
+    return Printed(before.rstrip(), _as_calls(read.calls, tools), is_shown)
+
+
+def _brings_in_an_example(before: str) -> bool:
+    return before.rstrip().endswith((":", "：")) and bool(_SHOWING.search(before[-200:]))
+
+
+def _read_marked(text: str, start: int, families: list[Family]) -> Read | None:
+    """All the calls in a row from here, or None if one of them is broken."""
+    for family in families:
+        if read := _read_blocks(text, start, family):
+            return read
+    return None
+
+
+def _read_blocks(text: str, at: int, family: Family) -> Read | None:
+    assert family.calls
+    opener, closer = (re.compile(rf"\s*{pattern_of(marker)}") for marker in family.calls)
+    calls: list[Written] = []
+    while opened := opener.match(text, at):
+        if not (read := _read_block(text, opened.end(), family.grammars)):
+            return None
+        calls += read.calls
+        closed = closer.match(text, read.end) if family.calls[1] else None
+        at = closed.end() if closed else read.end
+        # A closer may be the token that ends the turn. But if more follows, a call was broken.
+        if not closed and _is_more_markup(text, at, opener):
+            return None
+    return Read(calls, at)
+
+
+def _read_block(text: str, at: int, grammars: Sequence[Grammar]) -> Read | None:
+    for grammar in grammars:
+        calls: list[Written] = []
+        while read := grammar.read(text, at):
+            calls += read.calls
+            at = read.end
+        if calls:
+            return Read(calls, at)
+    return None
+
+
+def _is_more_markup(text: str, at: int, opener: re.Pattern[str]) -> bool:
+    rest = _rest(text, at)
+    return rest.startswith(("<", "{", "]<", ",", ";")) and not opener.match(text, at)
+
+
+def _rest(text: str, at: int) -> str:
+    """The start of what follows, apart from the marks that end a turn."""
+    endings = marker_set(*END_MARKS, "</tool_call>", *(f.answer[1] for f in FAMILIES if f.answer))
+    while ending := endings.pattern.match(text, at := after_space(text, at)):
+        at = ending.end()
+    return text[at : at + 8]
+
+
+def _as_calls(written: list[Written], tools: Sequence[ToolSchema]) -> tuple[ToolCall, ...]:
+    """Bare text is given its types here, so that an approver sees the values that will be used."""
+    schemas = {tool.name: tool.parameters for tool in tools}
+    return tuple(
+        replace(each.as_call(), arguments=fitted(each.arguments, schemas[each.name], each.untyped))
+        if each.untyped and each.name in schemas
+        else each.as_call()
+        for each in written
+    )
+
+
+def _prose(text: str, *, or_doubtful: bool = False) -> str:
+    """The text with its code masked. A fence that is a family's own opener is no code."""
+    is_code = (each for each in find_code(text) if not _is_an_opener(text, each))
+    code = [each for each in is_code if each.is_certain or not or_doubtful]
+    return _INDENTED_EXAMPLE.sub(lambda example: "`" * len(example[0]), masked(text, code))
+
+
+def _is_an_opener(text: str, code: Code) -> bool:
+    return bool(call_openers().pattern.match(text, code.start))
+
+
+def _squash(text: str) -> str:
+    """Letters and digits only, so that quoting, escaping and layout make no difference."""
+    return re.sub("[^A-Za-z0-9]", "", _ESCAPE.sub("", text)).lower()

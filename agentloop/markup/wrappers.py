@@ -1,0 +1,73 @@
+"""Take off the markers that some families put around their answer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .families import END_MARKS, FAMILIES, Family, Markers, is_special_token, marker_set
+
+
+class AnswerWrapper:
+    """Feed it the answer in pieces; it returns them without the wrapper, if there is one."""
+
+    def __init__(self, wrappers: Sequence[Markers], *, is_open: bool = False) -> None:
+        self._wrappers = wrappers
+        self._closer: str | None = wrappers[0][1] if is_open else None  # "" if there is no wrapper
+        self._held = ""
+        self._at_start = not is_open
+        self.opened: Markers | None = None
+
+    @classmethod
+    def after(cls, family: Family | None, asked_for: str) -> AnswerWrapper:
+        """For what follows this family's trace. With no trace, only special tokens can be one."""
+        wrappers = [
+            each.answer
+            for each in FAMILIES
+            if each.answer
+            and (is_special_token(each.answer[0]) or (family and each.trace == family.trace))
+            and each.answer[0] not in asked_for
+        ]
+        return cls(wrappers)
+
+    def feed(self, piece: str) -> str:
+        if self._closer == "":
+            return piece
+        text, self._held = self._held + piece, ""
+        if self._closer is None:
+            text = self._open(text)
+        if not self._closer:
+            return text
+        if self._at_start:
+            text = text.lstrip("\n")
+            self._at_start = not text
+        return self._without_closer(text)
+
+    def finish(self) -> str:
+        """What was held back, and has turned out to be the answer's own."""
+        held, self._held = self._held, ""
+        return "" if held.rstrip() == self._closer else held
+
+    def _open(self, text: str) -> str:
+        start = text.lstrip()
+        for opener, closer in self._wrappers:
+            if start.startswith(opener):
+                self.opened, self._closer = (opener, closer), closer
+                return start.removeprefix(opener)
+        if any(opener.startswith(start) for opener, _ in self._wrappers):
+            self._held = text
+            return ""
+        self._closer = ""
+        return text
+
+    def _without_closer(self, text: str) -> str:
+        assert self._closer
+        if is_special_token(self._closer):  # which may also stand before a call
+            closers = marker_set(self._closer, *END_MARKS)
+            text = closers.pattern.sub("", text)
+            end = closers.unfinished_at(text)
+        elif text.rstrip().endswith(self._closer):
+            end = text.rindex(self._closer)
+        else:
+            end = marker_set(self._closer).unfinished_at(text)
+        self._held = text[end:]
+        return text[:end]
