@@ -97,7 +97,7 @@ def test_a_second_call_rests_on_the_first(ask):
         return {"euros": 264} if customer_number == 7731 else {"error": "no such customer"}
 
     result = ask(
-        "How much does kim@example.org owe?",
+        "Find the customer kim@example.org. Once you have their number, get what they owe.",
         Budget(reasoning_tokens=200),
         tools=[find_customer, get_balance],
     )

@@ -77,9 +77,14 @@ class Server:
         if thought + 8 > body["max_tokens"]:
             message, finish, thought = {}, "length", body["max_tokens"]
         message["reasoning_content"] = "".join(f"{n:03} " for n in range(thought))
-        usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": min(thought + 8, body["max_tokens"])}
+        usage = {
+            "prompt_tokens": len(raw) // 4,
+            "completion_tokens": min(thought + 8, body["max_tokens"]),
+        }
         self.billed += sum(usage.values())
-        return web.json_response({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
+        return web.json_response(
+            {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
+        )
 
 
 async def look() -> str:
@@ -108,7 +113,9 @@ async def limited(kind: str, retry_after: bool) -> bool:
     outcomes = await run_all(server, RUNS)
     seconds, least = time.monotonic() - began, 2 * RUNS / RATE
     told = "yes" if retry_after else "no"
-    print(f"| {kind} | {told} | {outcomes['completed']} | {seconds:.1f} ({seconds / least:.2f}x) | {server.refused} |")
+    print(
+        f"| {kind} | {told} | {outcomes['completed']} | {seconds:.1f} ({seconds / least:.2f}x) | {server.refused} |"
+    )
     return outcomes["completed"] == RUNS and seconds <= SLOWEST * least
 
 
@@ -128,12 +135,16 @@ async def restarted() -> bool:
 async def pooled(thought: int) -> bool:
     server, pool = Server(thought=thought), Pool(1_000_000)
     outcomes = await run_all(server, 1000, Budget(pool=pool, on_limit="return"))
-    print(f"1,000 runs on a pool of 1,000,000, thoughts of {thought}: {dict(outcomes)}; {server.billed:,} billed")
+    print(
+        f"1,000 runs on a pool of 1,000,000, thoughts of {thought}: {dict(outcomes)}; {server.billed:,} billed"
+    )
     return not outcomes["no answer"] and server.billed <= 1_000_000
 
 
 async def main() -> bool:
-    print("| Limit of 50 a second | Retry-After | Finished | Seconds | Refusals |\n|---|---|---|---|---|")
+    print(
+        "| Limit of 50 a second | Retry-After | Finished | Seconds | Refusals |\n|---|---|---|---|---|"
+    )
     kinds = ("fixed window", "sliding window", "token bucket of 5")
     batches = [limited(kind, told) for kind in kinds for told in (False, True)]
     passed = await asyncio.gather(*batches, restarted()) if "pools" not in sys.argv else []

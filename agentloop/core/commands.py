@@ -15,7 +15,9 @@ class Ask:
     fact: Requested
     worst_case: Amount
     reserve: Amount
-    """Kept back for the last step, also after this request has settled."""
+    """Kept back for the last step."""
+    keep: Amount
+    """Still held afterwards, as far as the reply leaves it: the reserve, and room for results."""
 
 
 @dataclass(slots=True)

@@ -18,6 +18,7 @@ from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
 _CLOSING_THINKING = 1024  # some models cannot stop thinking altogether
 _REOPENED_THINKING = 32  # after a thought that was closed in the prompt, none is needed
+_CLIPPED_STEP = 256  # a call and its result, both shortened as far as they go
 _TOOLS_PREAMBLE = 64  # how a template says to call them
 _LIMITS_THAT_HURRY = ("total_tokens", "cost", "seconds")
 
@@ -77,7 +78,8 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         continues=bool(prefill),
         plain=has_usual_tools and not (added or prefill),
     )
-    return Ask(request, fact, snapshot.amount(prompt, limit), reserve)
+    keep = reserve.plus(snapshot.amount(_CLIPPED_STEP, 0))
+    return Ask(request, fact, snapshot.amount(prompt, limit), reserve, keep)
 
 
 def tools_estimate(tools: tuple[ToolSchema, ...]) -> int:

@@ -20,11 +20,11 @@ from ..messages import FRAME_TOKENS
 from ..request import PLAIN_TEMPLATE
 from ..util.text import clip, estimate_tokens
 from . import facts, prompts
-from .budget.ledger import NOTHING
+from .budget.ledger import NOTHING, Amount
 from .commands import AwaitRoom, BackOff, Command
 from .framing import Framing, ask, framing_of, tools_estimate
 from .recovery.actions import exhausted, recover
-from .snapshot import CLOSING_TOKENS, NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
+from .snapshot import CLOSING_TOKENS, LEAST_ANSWER_RESERVE, NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
 from .window.compact import fit_context
 from .window.outgoing import WORTH_SUMMARISING
 
@@ -56,6 +56,11 @@ def plan_request(snapshot: Snapshot) -> Command:
     if state.stop_reason:
         return _plan_last_step(snapshot, framing)
     return _plan_step(snapshot, framing)
+
+
+def opening_reserve(snapshot: Snapshot) -> Amount:
+    """What a run sets aside as it joins others, so that those ahead leave it a last step."""
+    return snapshot.amount(_last_prompt(snapshot, framing_of(snapshot)), LEAST_ANSWER_RESERVE)
 
 
 def _check_progress(snapshot: Snapshot) -> facts.Recovered | None:
@@ -164,7 +169,7 @@ def _plan_last_step(snapshot: Snapshot, framing: Framing) -> Command:
     prompt = snapshot.prompt_tokens(extra_estimate)
     spare = snapshot.affordable(room, prompt)
     if spare < min(SHORTEST_ANSWER, snapshot.wanted_tokens):
-        return exhausted(snapshot, snapshot.scarcest(prompt))
+        return state.context.plan_mask_of_all() or exhausted(snapshot, snapshot.scarcest(prompt))
     # No reserve stands behind this request to make up for a low estimate.
     spare -= min(spare / 2, snapshot.prompt_doubt)
     limit = min(_output_room(snapshot, snapshot.window_left(extra_estimate)), spare)

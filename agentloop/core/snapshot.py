@@ -20,6 +20,7 @@ NOTE_TOKENS = 96
 CLOSING_TOKENS = 40
 """The sentence that closes a thought, or the frame of a turn that quotes it."""
 SHORTEST_ANSWER = 16
+LEAST_ANSWER_RESERVE = 96
 _KEPT_FROM_TOOLS = 0.75  # of the time reserve
 
 
@@ -161,4 +162,4 @@ class Snapshot:
     def answer_reserve(self) -> int:
         """The output to keep back for a last step: an eighth of the whole, within reason."""
         whole = self.affordable(self.room.share.plus(Amount.of(self.state.usage)), 0)
-        return int(min(max(whole / 8, 96), 4096))
+        return int(min(max(whole / 8, LEAST_ANSWER_RESERVE), 4096))

@@ -144,7 +144,10 @@ def echoes_a_result(call: ToolCall, messages: Iterable[Message]) -> bool:
     def spells_it(result: str) -> bool:
         text = _ESCAPE.sub(" ", result)
         is_json = in_json.search(text) and re.search("arguments|parameters|args", text)
-        return bool(is_json or in_markup.search(text) or in_tags.search(text)) and all(v in _squash(result) for v in values)
+        if not (is_json or in_markup.search(text) or in_tags.search(text)):
+            return False
+        squashed = _squash(result)
+        return all(value in squashed for value in values)
 
     results = (each.content for each in messages if each.role == "tool")
     return any(call.name in result and spells_it(result) for result in results)

@@ -191,7 +191,7 @@ class LocalRuntime:
             if isinstance(bound, facts.ToolFinished):
                 result = bound
             else:
-                result = await execute.execute(tool, call, bound, seconds)
+                result = await execute.execute(tool, call, bound, seconds, context.run_id)
             left = seconds and seconds - (time.monotonic() - began)
             result = await _in_time(self._finished(context, call, result), left, "after_tool")
             span.ended(result)

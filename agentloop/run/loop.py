@@ -18,6 +18,7 @@ from ..core import commands, facts
 from ..core.approval import folder_of
 from ..core.budget.ledger import NOTHING, Account, Amount
 from ..core.decide import decide
+from ..core.plan import opening_reserve
 from ..core.record import path_to
 from ..core.snapshot import Snapshot
 from ..core.spec import AgentSpec, Overrides
@@ -32,7 +33,7 @@ from . import effects
 from .runtime import Run, Runtime
 
 T = TypeVar("T")
-_ROOM_POLL_SECONDS = 0.05
+_FIRST_ROOM_POLL, _LONGEST_ROOM_POLL = 0.05, 1.0
 
 
 class Loop:
@@ -57,6 +58,7 @@ class Loop:
         self._waived: set[str] = set()
         self._has_waited = False
         self._asking: commands.Ask | None = None
+        self._room_poll = _FIRST_ROOM_POLL
 
     async def drive(self, messages: Sequence[Message], overrides: Overrides) -> None:
         """Go on until the agent ends. The arguments count only if it has not yet started."""
@@ -100,7 +102,8 @@ class Loop:
                 await self._sleep(seconds)
                 self._has_waited = True
             case commands.AwaitRoom():
-                await self._sleep(_ROOM_POLL_SECONDS)
+                await self._sleep(min(self._room_poll, max(self._seconds_left(), 0)))
+                self._room_poll = min(self._room_poll * 1.5, _LONGEST_ROOM_POLL)
             case fact:
                 await self._record(fact)
 
@@ -115,12 +118,12 @@ class Loop:
         await self.run.flush()
         if request.seconds is not None:  # a slow hook or journal has used some of its time
             request = request.later(self.runtime.now() - planned_at)
-        self._asking, self._has_waited = ask, False
+        self._asking, self._has_waited, self._room_poll = ask, False, _FIRST_ROOM_POLL
         replied = await self.runtime.perform(effects.Ask(self._context(), request), listener=self)
         await self.sending()  # even if it never left, a reply follows its request
         if replied.traits == (self.state.model_info or self.spec.models[request.model]):
             replied = facts.Replied(replied.reply)  # they are stored only when they change
-        await self._record(replied, keep=ask.reserve)
+        await self._record(replied, keep=ask.keep)
         await self._show_hooks(replied.reply)
 
     async def sending(self) -> None:
@@ -224,6 +227,8 @@ class Loop:
         self.state = state = self.run.record.states[self.path]
         limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
         self.account.open(limit, Amount.of(state.usage))
+        if self.account.shares_a_limit:
+            self.account.join(opening_reserve(self._snapshot()))
         await self.runtime.take_turn()
         if state.reply:  # resuming is no way around a guardrail
             await self._show_hooks(state.reply)

@@ -27,7 +27,7 @@ def bind(tool: BaseTool, call: ToolCall, context: RunContext) -> partial[Any] | 
     try:
         return tool.bind(call.copy().arguments, context)
     except Exception as error:  # a parameter's own validator may raise anything
-        return _failure(call, error)
+        return _failure(call, error, context.run_id)
 
 
 async def needs_approval(tool: BaseTool, bound: partial[Any]) -> bool:
@@ -43,7 +43,7 @@ async def needs_approval(tool: BaseTool, bound: partial[Any]) -> bool:
 
 
 async def execute(
-    tool: BaseTool, call: ToolCall, bound: partial[Any], seconds: float | None
+    tool: BaseTool, call: ToolCall, bound: partial[Any], seconds: float | None, run_id: str
 ) -> ToolFinished:
     if seconds is not None and seconds <= 0:
         return ToolFinished(call.id, OUT_OF_TIME, is_error=True)
@@ -61,7 +61,7 @@ async def execute(
             return ToolFinished(
                 call.id, _timed_out(limit, tool.runs_in_thread or reading.has_begun), is_error=True
             )
-        return _failure(call, error)
+        return _failure(call, error, run_id)
     return ToolFinished(call.id, text, images=images)
 
 
@@ -104,7 +104,7 @@ def _timed_out(limit: float, in_thread: bool) -> str:
     return f"Error: {after}, and was stopped part way."
 
 
-def _failure(call: ToolCall, error: BaseException) -> ToolFinished:
+def _failure(call: ToolCall, error: BaseException, run_id: str) -> ToolFinished:
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     is_invalid = isinstance(error, InvalidArguments)
@@ -114,14 +114,16 @@ def _failure(call: ToolCall, error: BaseException) -> ToolFinished:
         problem = str(error)
     elif isinstance(error, Unreadable):
         problem = f"the call ran, but its result cannot be shown: {error}."
-        logs.log("warning", "tool_result_unreadable", tool=call.name, problem=str(error))
+        logs.log(
+            "warning", "tool_result_unreadable", run_id=run_id, tool=call.name, problem=str(error)
+        )
     else:
         problem = f"{type(error).__name__}: {error}"
-        _log_bug(call, error)
+        _log_bug(call, error, run_id)
     return ToolFinished(call.id, without_secrets(f"Error: {problem}"), True, invalid=is_invalid)
 
 
-def _log_bug(call: ToolCall, error: BaseException) -> None:
+def _log_bug(call: ToolCall, error: BaseException, run_id: str) -> None:
     """The error's own text may quote arguments, so it is logged only where text is captured."""
     if not logs.is_on("warning"):
         return
@@ -130,4 +132,11 @@ def _log_bug(call: ToolCall, error: BaseException) -> None:
     else:
         lines = [*traceback.format_tb(error.__traceback__), type(error).__name__]
     shown = privacy.cleaned(without_secrets("".join(lines)))
-    logs.log("warning", "tool_raised", tool=call.name, error=type(error).__name__, traceback=shown)
+    logs.log(
+        "warning",
+        "tool_raised",
+        run_id=run_id,
+        tool=call.name,
+        error=type(error).__name__,
+        traceback=shown,
+    )

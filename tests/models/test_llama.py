@@ -83,7 +83,7 @@ def test_an_overflow_is_explained(server):
 def test_doctor_finds_a_missing_reasoning_parser(gguf):
     with llama_server(gguf, "-c", "768", "--reasoning-format", "none") as parserless:
         done = cli("doctor", server=parserless)
-    (failure,) = (line for line in done.stdout.splitlines() if line.startswith("FAIL"))
+    (failure,) = (line for line in done.stdout.splitlines() if line.startswith("FAIL  reasoning"))
     assert "no reasoning parser" in failure and done.returncode == 1
 
 

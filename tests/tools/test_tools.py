@@ -48,7 +48,7 @@ class Tree(BaseModel):
     [
         "Find it.\n\nArgs:\n    city: The\n        place.\n",
         "Find it.\n\nParameters\n----------\ncity : str\n    The place.\n",
-        "Find it.\n\n:param city: The place.\n:return: Something.",
+        "Find it.\n\n:param city: The place.\n:type city: str",
     ],
     ids=["google", "numpy", "sphinx"],
 )

@@ -7,7 +7,8 @@ When the reply comes, what it cost is charged and the rest is let go. So no inte
 Holding alone would let the first run take everything. So what an account has left is split evenly
 among its members, and split again whenever one comes or goes: that is a round. A member's `share`
 is its even part, less what it has spent in this round. `free` is all that no one else holds, which
-a run may reach into to begin or to finish. Each call costs only the depth of the tree.
+a run may reach into to begin or to finish. A member holds the cost of a last step from the moment
+it joins, so none can be left without an answer. Each call costs only the depth of the tree.
 """
 
 from __future__ import annotations
@@ -66,6 +67,7 @@ class Room(NamedTuple):
 
 
 _ALL_THE_ROOM = Room()
+_CROWD = 1 / 8  # of the members. To wait for fewer would put a large batch in single file.
 
 
 class Account:
@@ -81,14 +83,19 @@ class Account:
         self._own_flights = self._flights = 0
         # As a parent.
         self._members = 0
+        self._newcomers = 0  # members that have yet to say what a last step costs them
+        self._usual_reserve = NOTHING
         self._round = 0
         self._even_part = NOTHING
         self._split_round = -1  # when `_even_part` was worked out
         # As a member.
         self._my_round = -1
         self._spent_this_round = NOTHING
+        self._is_newcomer = parent is not None
         if parent:
-            parent._count_member(+1)
+            with self.lock:
+                parent._newcomers += 1
+                parent._count_member(+1)
 
     def open(self, limit: Amount, spent: Amount = NOTHING) -> None:
         """Set its own limit. A resumed run has spent some already."""
@@ -98,6 +105,10 @@ class Account:
     @property
     def limits_cost(self) -> bool:
         return any(account._limit.cost < math.inf for account in self._lineage())
+
+    @property
+    def shares_a_limit(self) -> bool:
+        return bool(self._parent and self._parent._bounded)
 
     def room(self) -> Room:
         if not self._bounded:
@@ -110,9 +121,23 @@ class Account:
             divisible = above.share.minus(parent._own_hold)
             parent._even_part = divisible.times(1 / parent._members)
             parent._split_round = parent._round
-        free = above.free.minus(parent._held).plus(self._held).at_most(left)
+        unclaimed = above.free.minus(parent._held)
+        if not self._is_newcomer:
+            owed = parent._usual_reserve.times(parent._newcomers)
+            unclaimed = unclaimed.minus(owed.at_most(unclaimed).at_least(NOTHING))
+        free = unclaimed.plus(self._held).at_most(left)
         share = parent._even_part.minus(self._recent(parent)).at_least(self._held).at_most(free)
-        return Room(share, free, above.crowded or parent._flights > self._flights)
+        in_flight = parent._flights - self._flights
+        return Room(share, free, above.crowded or in_flight >= parent._members * _CROWD)
+
+    def join(self, reserve: Amount) -> None:
+        """Set aside a last step, if there is room. Those yet to join are taken to need the same."""
+        with self.lock:
+            if reserve.at_most(self.room().free) == reserve:
+                self.hold(reserve)
+            if self._parent:
+                self._parent._usual_reserve = reserve
+            self._end_newcomer()
 
     def hold(self, amount: Amount, in_flight: bool = False) -> None:
         """Set aside `amount`, in place of what this account held before."""
@@ -126,7 +151,7 @@ class Account:
                 account._flights += flights
 
     def settle(self, usage: Usage, keep: Amount) -> None:
-        """Charge an attempt, and release all of its hold but `keep`."""
+        """Charge an attempt, and release the rest of its hold, but for `keep`."""
         if not self._bounded:
             return
         spent = Amount.of(usage)
@@ -136,17 +161,23 @@ class Account:
                 if parent := account._parent:
                     account._spent_this_round = account._recent(parent).plus(spent)
                     account._my_round = parent._round
-            self.hold(keep)
+            self.hold(keep.at_most(self._own_hold.minus(spent)).at_least(NOTHING))
 
     def close(self) -> None:
-        self.hold(NOTHING)
-        if self._parent:
-            self._parent._count_member(-1)
+        with self.lock:
+            self.hold(NOTHING)
+            self._end_newcomer()
+            if self._parent:
+                self._parent._count_member(-1)
+
+    def _end_newcomer(self) -> None:
+        if self._parent and self._is_newcomer:
+            self._parent._newcomers -= 1
+            self._is_newcomer = False
 
     def _count_member(self, change: int) -> None:
-        with self.lock:
-            self._members += change
-            self._round += 1
+        self._members += change
+        self._round += 1
 
     def _recent(self, parent: Account) -> Amount:
         return self._spent_this_round if self._my_round == parent._round else NOTHING

@@ -67,9 +67,5 @@ def _plan_summary(snapshot: Snapshot, before: int) -> Command:
         seen_messages=len(messages) - 1,
     )
     fact = facts.Requested(limit, prompt, estimate, snapshot.model.name, summary_before=before)
-    return Ask(
-        request,
-        fact,
-        snapshot.amount(prompt, limit),
-        snapshot.amount(prompt, snapshot.answer_reserve()),
-    )
+    reserve = snapshot.amount(prompt, snapshot.answer_reserve())
+    return Ask(request, fact, snapshot.amount(prompt, limit), reserve, keep=reserve)

@@ -122,6 +122,11 @@ class Context:
                 saved, before = saved + message.estimated_tokens - masked.estimated_tokens, position
         return Compacted("mask", before) if before else None
 
+    def plan_mask_of_all(self) -> Compacted | None:
+        """The last step too, when nothing less leaves room for an answer."""
+        can_shrink = any(_masked(message) is not message for message in self.messages)
+        return Compacted("mask", len(self.messages)) if can_shrink else None
+
     def plan_summary(self, most: float, worthwhile: float) -> int | None:
         """Where to cut, so that `most` tokens or fewer are summarised and `worthwhile` freed."""
         total = freed = 0

@@ -46,7 +46,7 @@ class Content:
             self._wrapper = AnswerWrapper(
                 [(f"<{tag}>", f"</{tag}>")], is_open=self.continues_answer
             )
-        self._has_said_anything = False
+        self._has_said_anything = self._has_spilt = False
 
         # How it is watched.
         self._may_spill = request.watch_for_spill and bool(
@@ -104,7 +104,7 @@ class Content:
 
     def take_back(self, musing: str, answer: str) -> None:
         """Of what has been said, only `answer` turns out to be one."""
-        self.said = []
+        self.said, self._has_spilt = [], True
         self.deltas.append(("discard", ""))
         self._take([("reasoning", "\n\n" * bool(self.thought) + musing)])
         self._take([("text", answer)] if answer else [])
@@ -209,8 +209,9 @@ class Content:
         """What follows the prefill, or None if the reply does not follow it."""
         prefill = self._prefill
         if not self._echoes:
-            is_afresh = starts_over(prefill.reasoning, reasoning) or starts_over(prefill.text, text)
-            return None if is_afresh else (reasoning, text)
+            # A thought that spills may begin as it first did, and that is no fault of the server's.
+            thinks_afresh = not self._has_spilt and starts_over(prefill.reasoning, reasoning)
+            return None if thinks_afresh or starts_over(prefill.text, text) else (reasoning, text)
         new_reasoning, new_text = (
             after_echo(prefill.reasoning, reasoning),
             after_echo(prefill.text, text),

@@ -162,7 +162,9 @@ class Reader:
         restarted = restarted or self._prefill_was_ignored()
         calls = self._parsed_calls()
         if not calls:
-            text, calls = self._printed(text, restarted, truncated)[:2]
+            # After a call that was begun for it, a model may run on and invent the result.
+            text, calls = self._printed(text, restarted, truncated and not self._opening)[:2]
+            truncated = truncated and not calls
         return Reply(
             reasoning=reasoning,
             text=text,
