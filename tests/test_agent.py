@@ -200,6 +200,7 @@ def test_azure_works_through_the_client(serve):
     client = openai.AsyncAzureOpenAI(azure_endpoint=server.url, api_key="az", api_version="v")
     assert Agent(Model("m", client=client)).run_sync("?").output == ANSWER
     assert server.headers[0]["api-key"] == "az"
+    assert server.paths[0] == "/v1/openai/deployments/m/chat/completions?api-version=v"
 
 
 def test_nothing_needs_closing_and_nothing_heavy_is_imported(serve):

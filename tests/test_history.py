@@ -9,6 +9,7 @@ from wire import call, refuse, results, say, use
 
 from agentloop import (
     Agent,
+    ConfigError,
     Image,
     Messages,
     ModelError,
@@ -69,3 +70,31 @@ def test_an_errors_messages_are_valid_history(serve, weather):
         agent.run_sync("?")
     assert (caught.value.result.status, caught.value.result.output) == ("failed", None)
     assert agent.run_sync("Again", history=caught.value.result.messages).output == ANSWER
+
+
+@pytest.mark.parametrize(
+    ("item", "cause"),
+    [
+        ({"role": "user", "text": "Hello"}, "'text'"),
+        ({"role": "assistant", "content": "", "function_call": {"name": "f"}}, "function_call"),
+        ({"role": "user", "parts": [{"text": "Hello"}]}, "no 'type'"),
+        ({"role": "assistant", "content": [{"type": "tool_use", "id": "1"}]}, "tool_use"),
+        ({"type": "web_search_call", "id": "1"}, "web_search_call"),
+    ],
+)
+def test_history_that_cannot_be_read_is_refused(serve, item, cause):
+    server = serve([say(ANSWER)])
+    with pytest.raises(ConfigError, match=rf"history\[0\].*{cause}"):
+        Agent(model(server)).run_sync("?", history=[item])
+    assert server.requests == []
+
+
+def test_history_in_the_responses_form(serve):
+    server = serve([say(ANSWER)])
+    history = [
+        {"role": "user", "content": "Paris?"},
+        {"type": "function_call", "call_id": "c", "name": "get_weather", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "c", "output": "18 C"},
+    ]
+    Agent(model(server)).run_sync("?", history=history)
+    assert results(server.requests[0]) == ["18 C"]

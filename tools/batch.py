@@ -19,6 +19,8 @@ from agentloop import Agent, AgentError, Budget, Model, Pool
 
 RUNS, RATE, LATENCY = 500, 50, 0.1
 SLOWEST = 1.5
+# What each run on a pool would like: calls, tokens of thought for each, and words in each result.
+DEMANDS = ((1, 0, 2), (1, 100, 2), (1, 900, 2), (1, 0, 2000), (3, 100, 100), (99, 0, 400))
 
 
 class Limiter:
@@ -46,10 +48,11 @@ class Limiter:
 
 
 class Server:
-    """A model that looks one thing up and then answers. It thinks for `thought` tokens each time."""
+    """A model that makes `steps` calls and then answers, with `thought` tokens before each."""
 
-    def __init__(self, limiter: Limiter | None = None, retry_after: bool = False, thought: int = 0):
-        self.limiter, self.retry_after, self.thought = limiter, retry_after, thought
+    def __init__(self, limiter=None, retry_after=False, thought=0, steps=1, result="Found."):
+        self.limiter, self.retry_after = limiter, retry_after
+        self.thought, self.steps, self.result = thought, steps, result
         self.refused = self.billed = 0
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -71,8 +74,10 @@ class Server:
         await asyncio.sleep(LATENCY)
         message, finish = {"content": "Done."}, "stop"
         can_call = body.get("tools") and body.get("tool_choice") != "none"
-        if can_call and not any(turn["role"] == "tool" for turn in body["messages"]):
-            message = {"tool_calls": [{"id": "c", "function": {"name": "look", "arguments": "{}"}}]}
+        done = sum(turn["role"] == "tool" for turn in body["messages"])
+        if can_call and done < self.steps:
+            function = {"name": "look", "arguments": json.dumps({"page": done})}
+            message = {"tool_calls": [{"id": f"c{done}", "function": function}]}
         thought = 0 if body.get("reasoning_effort") == "none" else self.thought
         if thought + 8 > body["max_tokens"]:
             message, finish, thought = {}, "length", body["max_tokens"]
@@ -87,12 +92,11 @@ class Server:
         )
 
 
-async def look() -> str:
-    """Look it up."""
-    return "Found."
-
-
 async def run_all(server: Server, runs: int, budget: Budget | None = None) -> Counter[str]:
+    async def look(page: int) -> str:
+        """Look it up."""
+        return server.result
+
     agent = Agent(server.model, tools=[look], budget=budget)
 
     async def one() -> str:
@@ -132,12 +136,11 @@ async def restarted() -> bool:
     return outcomes["completed"] == RUNS
 
 
-async def pooled(thought: int) -> bool:
-    server, pool = Server(thought=thought), Pool(1_000_000)
-    outcomes = await run_all(server, 1000, Budget(pool=pool, on_limit="return"))
-    print(
-        f"1,000 runs on a pool of 1,000,000, thoughts of {thought}: {dict(outcomes)}; {server.billed:,} billed"
-    )
+async def pooled(steps: int, thought: int, words: int) -> bool:
+    server = Server(thought=thought, steps=steps, result="one two " * (words // 2))
+    outcomes = await run_all(server, 1000, Budget(pool=Pool(1_000_000), on_limit="return"))
+    counts = " | ".join(str(outcomes[each]) for each in ("completed", "wrapped_up", "no answer"))
+    print(f"| {steps} | {thought} | {words} | {counts} | {server.billed:,} |")
     return not outcomes["no answer"] and server.billed <= 1_000_000
 
 
@@ -147,8 +150,9 @@ async def main() -> bool:
     )
     kinds = ("fixed window", "sliding window", "token bucket of 5")
     batches = [limited(kind, told) for kind in kinds for told in (False, True)]
-    passed = await asyncio.gather(*batches, restarted()) if "pools" not in sys.argv else []
-    return all([*passed, *[await pooled(thought) for thought in (0, 100, 300, 900)]])
+    passed = await asyncio.gather(*batches, restarted())
+    print("| Calls | Thought | Result | Completed | Wrapped up | No answer | Billed |")
+    return all([*passed, *[await pooled(*demand) for demand in DEMANDS]])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Many runs against a loopback server that faults a fifth of its replies.
+"""Many runs against a loopback server that limits its rate, faults replies and leaves markup unparsed.
 
 python -m tools.soak [RUNS]
 
@@ -15,21 +15,76 @@ import subprocess
 import sys
 import time
 import urllib.request
-from collections import Counter
+from collections import Counter, deque
 
 from aiohttp import web
 
 from agentloop import Agent, AgentError, Budget, Model, Pool
 
 FAULTS = ("cut", "drop", "stall", "429", "bad JSON")
+RATE = 250  # requests a second
+# A thought, a call and an answer, as a server with no parsers would pass them on.
+MARKUP = (
+    (
+        "<think>\nLet me see.\n</think>\n\n",
+        '<tool_call>\n{{"name": "act", "arguments": {{"job": {job}, "step": {step}}}}}\n</tool_call>',
+        "{answer}",
+    ),
+    (
+        "Let me see.</think>",
+        "<tool_call>act<arg_key>job</arg_key><arg_value>{job}</arg_value>"
+        "<arg_key>step</arg_key><arg_value>{step}</arg_value></tool_call>",
+        "{answer}",
+    ),
+    (
+        "<|channel|>analysis<|message|>Let me see.<|end|><|start|>assistant",
+        '<|channel|>commentary to=functions.act<|message|>{{"job": {job}, "step": {step}}}<|call|>',
+        "<|channel|>final<|message|>{answer}<|return|>",
+    ),
+    (
+        "[THINK]Let me see.[/THINK]",
+        '[TOOL_CALLS]act[ARGS]{{"job": {job}, "step": {step}}}',
+        "{answer}",
+    ),
+    (
+        "<|channel>thought\nLet me see.<channel|>",
+        "<|tool_call>call:act{{job:{job},step:{step}}}<tool_call|>",
+        "{answer}",
+    ),
+)
 TOTAL_TOKENS, AT_ONCE, CALLS = 6000, 200, 2
 
 
+def parsed(job: str, step: int | None) -> list[dict]:
+    """The deltas of a call, or with no step, of the answer."""
+    deltas = [{"reasoning_content": word} for word in ("Let ", "me ", "see.")]
+    if step is None:
+        return [*deltas, {"content": "Finished "}, {"content": job}]
+    head = {"index": 0, "id": f"c{step}", "function": {"name": "act", "arguments": '{"job": '}}
+    rest = {"index": 0, "function": {"arguments": f'{job}, "step": {step}}}'}}
+    return [*deltas, {"tool_calls": [head]}, {"tool_calls": [rest]}]
+
+
+def unparsed(job: str, step: int | None, pick: random.Random) -> list[dict]:
+    thought, call, answer = pick.choice(MARKUP)
+    form = answer if step is None else call
+    text, size = (
+        thought + form.format(job=job, step=step, answer=f"Finished {job}"),
+        pick.randint(3, 12),
+    )
+    return [{"content": text[start : start + size]} for start in range(0, len(text), size)]
+
+
 def serve() -> None:
+    passed = deque([0.0], maxlen=RATE)
     pick, billed, faults = random.Random(0), Counter[str](), Counter[str]()
 
     async def complete(request: web.Request) -> web.StreamResponse:
         raw = await request.read()
+        if len(passed) == RATE and time.monotonic() - passed[0] < 1:
+            faults["over the rate"] += 1
+            return web.json_response({"error": "slow down"}, status=429)
+        passed.append(time.monotonic())
         body, fault = json.loads(raw), pick.choice(FAULTS) if pick.random() < 0.2 else "none"
         faults[fault] += 1
         if fault == "429":
@@ -40,17 +95,10 @@ def serve() -> None:
             body["messages"][0]["content"],
             sum(m["role"] == "tool" for m in body["messages"]),
         )
-        deltas = [{"reasoning_content": word} for word in ("Let ", "me ", "see.")]
-        if done < CALLS and body.get("tools"):
-            head = {
-                "index": 0,
-                "id": f"c{done}",
-                "function": {"name": "act", "arguments": '{"job": '},
-            }
-            rest = {"index": 0, "function": {"arguments": f'{job}, "step": {done}}}'}}
-            deltas += [{"tool_calls": [head]}, {"tool_calls": [rest]}]
-        else:
-            deltas += [{"content": "Finished "}, {"content": job}]
+        step = done if done < CALLS and body.get("tools") else None
+        is_unparsed = pick.random() < 0.2
+        faults["unparsed"] += is_unparsed
+        deltas = unparsed(job, step, pick) if is_unparsed else parsed(job, step)
         if fault != "none":
             deltas = deltas[: pick.randint(1, len(deltas) - 1)]
         output = body["max_tokens"] if fault == "cut" else len(deltas)
@@ -101,7 +149,7 @@ async def soak(url: str, runs: int) -> tuple[Counter[str], list[int], int]:
                     "right" if result.output == f"Finished {job}" and complete else "WRONG"
                 ] += 1
             except AgentError as error:
-                gave_up = "Gave up after 5 attempts" in str(error)
+                gave_up = "Gave up after" in str(error)
                 outcomes["five faults in a row" if gave_up else str(error)[:80]] += 1
 
     for half in (range(runs // 2), range(runs // 2, runs)):

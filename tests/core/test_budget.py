@@ -228,6 +228,27 @@ def test_runs_take_turns_when_even_shares_are_too_small(serve, weather):
     assert {result.status for result in asyncio.run(batch())} == {"completed"}
 
 
+@pytest.mark.parametrize("thought", [0, 150])
+def test_every_run_on_a_pool_keeps_its_last_step(serve, thought):
+    endless = researcher()
+
+    def script(body):
+        reply = endless(body)
+        if offered(body):
+            reply.message["reasoning_content"] = prose(thought, "plan")
+        return reply
+
+    server, pool = serve(script), Pool(100_000)
+    server.max_requests = 1000
+    agent = Agent(model(server), tools=[lookup], budget=Budget(pool=pool, on_limit="return"))
+
+    async def batch():
+        return await asyncio.gather(*(agent.run("Research it.") for _ in range(100)))
+
+    assert {result.output for result in asyncio.run(batch())} == {ANSWER}
+    assert server.spent() <= 100_000
+
+
 @pytest.mark.parametrize(
     ("budget", "advice"),
     [
@@ -238,3 +259,20 @@ def test_runs_take_turns_when_even_shares_are_too_small(serve, weather):
 def test_an_exhausted_run_names_the_limit_that_ended_it(serve, budget, advice):
     with pytest.raises(BudgetExhausted, match=advice):
         Agent(model(serve([say(ANSWER)])), budget=budget).run_sync("?")
+
+
+def test_reasoning_that_the_server_never_counts_does_not_end_a_run_that_fits(serve):
+    def script(body):
+        if not offered(body) or len(results(body)) == 4:
+            return say(ANSWER)
+        topic = str(len(results(body)))
+        return use(call("lookup", {"topic": topic}), reasoning_content=prose(1500, topic))
+
+    server = serve(script)
+    counted = server.prompt_tokens
+    server.prompt_tokens = lambda body: counted(
+        body | {"messages": [{**each, "reasoning_content": ""} for each in body["messages"]]}
+    )
+    agent = Agent(model(server), tools=[lookup])
+    needed = agent.run_sync("Go").usage.total_tokens
+    assert agent.run_sync("Go", budget=Budget(total_tokens=needed * 2)).status == "completed"

@@ -126,3 +126,17 @@ def test_doctor_on_a_healthy_server_and_a_refused_key(serve):
         and "Check the API key" in refused.stdout
         and "sk-1234" not in refused.stdout
     )
+
+
+def test_openrouters_catalogue_gives_efforts_and_the_dearest_price(serve):
+    pricing = {"prompt": "0.000001", "completion": "0.000004"}
+    row = {
+        "id": "m",
+        "reasoning": {"supported_efforts": ["high", "low"], "mandatory": True},
+        "pricing": pricing | {"overrides": [{"prompt": "0.000002"}]},
+    }
+    server = serve([say(ANSWER)], pages={"/v1/models": {"data": [row]}})
+    agent = Agent(model(server, provider="openrouter"), reasoning_effort="max")
+    usage = agent.run_sync("?").usage
+    assert server.requests[0]["reasoning_effort"] == "high"
+    assert usage.cost == pytest.approx((usage.input_tokens * 2 + usage.output_tokens * 4) / 1e6)

@@ -15,6 +15,11 @@ def add(a: int, b: int) -> int:
     return a + b
 
 
+@server.tool()
+def shout(text: str, ending: str = "!") -> str:
+    return text + ending
+
+
 @server.tool(name="process.about")
 def about() -> str:
     child = subprocess.Popen(["sleep", "300"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)

@@ -59,3 +59,7 @@ def test_streamable_http():
 def test_a_server_that_cannot_start_says_why(command, cause):
     with pytest.raises(AgentError, match=cause):
         told(MCP(command=command))
+
+
+def test_arguments_are_read_by_the_servers_schema():
+    assert told(MCP(command=COMMAND), call("shout", text=404, ending=None)) == ["404!"]

@@ -67,7 +67,7 @@ class Room(NamedTuple):
 
 
 _ALL_THE_ROOM = Room()
-_CROWD = 1 / 8  # of the members. To wait for fewer would put a large batch in single file.
+_SINGLE_FILE = 32  # more members than this take too long in turn, so they wait only for a crowd
 
 
 class Account:
@@ -127,8 +127,8 @@ class Account:
             unclaimed = unclaimed.minus(owed.at_most(unclaimed).at_least(NOTHING))
         free = unclaimed.plus(self._held).at_most(left)
         share = parent._even_part.minus(self._recent(parent)).at_least(self._held).at_most(free)
-        in_flight = parent._flights - self._flights
-        return Room(share, free, above.crowded or in_flight >= parent._members * _CROWD)
+        crowd = max((parent._members - _SINGLE_FILE) / 8, 1)
+        return Room(share, free, above.crowded or parent._flights - self._flights >= crowd)
 
     def join(self, reserve: Amount) -> None:
         """Set aside a last step, if there is room. Those yet to join are taken to need the same."""
