@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache
 from typing import Any
 
@@ -121,7 +121,8 @@ def _message(item: Any) -> Message:
     role: Any = "system" if data["role"] == "developer" else data["role"]
     if role not in ("system", "user", "assistant", "tool"):
         raise ValueError(f"its role is {role!r}")
-    text, images = _content(data.get("content") or data.get("parts") or data.get("refusal") or "")
+    given = (data.get(key) for key in ("content", "parts", "refusal"))
+    text, images = _content(next((each for each in given if each not in (None, "", [])), ""))
     _refuse_what_would_be_lost(data, is_empty=not (text or images or data.get("tool_calls")))
     return Message(
         role,
@@ -142,7 +143,12 @@ def _refuse_what_would_be_lost(data: Mapping[str, Any], is_empty: bool) -> None:
 
 
 def _is_our_json(data: Mapping[str, Any]) -> bool:
-    has_our_calls = any("name" in call for call in data.get("tool_calls") or ())
+    calls = [call for call in data.get("tool_calls") or () if "name" in call]
+    if unknown := {key for call in calls for key in call} - {
+        each.name for each in fields(ToolCall)
+    }:
+        raise ValueError(f"a call's {min(unknown)!r} cannot be read. Use OpenAI's chat format")
+    has_our_calls = bool(calls)
     return has_our_calls or isinstance(data.get("reasoning"), Mapping) or bool(data.get("images"))
 
 

@@ -80,6 +80,8 @@ def test_an_errors_messages_are_valid_history(serve, weather):
         ({"role": "user", "parts": [{"text": "Hello"}]}, "no 'type'"),
         ({"role": "assistant", "content": [{"type": "tool_use", "id": "1"}]}, "tool_use"),
         ({"type": "web_search_call", "id": "1"}, "web_search_call"),
+        ({"role": "assistant", "tool_calls": [{"name": "f", "args": {"x": 1}}]}, "args"),
+        ({"role": "user", "content": 0}, "int"),
     ],
 )
 def test_history_that_cannot_be_read_is_refused(serve, item, cause):

@@ -29,15 +29,16 @@ def fitted(
 
 class _Fitting:
     def __init__(self, root: _Schema) -> None:
-        self._definitions = root.get("$defs", {})
+        self._definitions = root.get("$defs") or root.get("definitions") or {}
 
     def fields(
         self, given: dict[str, Any], schema: _Schema, untyped: Collection[str]
     ) -> dict[str, Any]:
         known, required = _part(schema, "properties"), schema.get("required") or ()
+        others = None if "patternProperties" in schema else schema.get("additionalProperties")
         result = {}
         for key, value in given.items():
-            options = self._options(known.get(key, schema.get("additionalProperties")))
+            options = self._options(known.get(key, others))
             value = self._value(value, options, key in untyped)
             # Models fill in what they mean to leave out.
             is_blank = value is None or value == ""
@@ -58,7 +59,7 @@ class _Fitting:
         if isinstance(value, dict):
             return self.fields(value, shapes[0], value if is_untyped else ())
         if isinstance(value, list):
-            items = self._options(shapes[0].get("items"))
+            items = self._options(None if "prefixItems" in shapes[0] else shapes[0].get("items"))
             return [self._value(item, items, is_untyped) for item in value]
         return value
 
@@ -68,7 +69,7 @@ class _Fitting:
             return [{}]
         if isinstance(reference := schema.get("$ref"), str):
             return self._options(self._definitions.get(reference.rpartition("/")[2]), depth - 1)
-        members = schema.get("anyOf") or schema.get("oneOf")
+        members = schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")
         if not isinstance(members, list):
             return [schema]
         return [option for member in members for option in self._options(member, depth - 1)]
@@ -78,12 +79,18 @@ def _decoded(text: str, options: list[_Schema], is_untyped: bool) -> Any:
     if _allows(options, text) and not (is_untyped and all(map(_types, options))):
         return text
     if is_untyped and not text.strip() and not _allows(options, text):
-        return [] if _allows(options, []) else {} if _allows(options, {}) else ""
+        return _empty(options)
     value = _spelt_out(text.strip())
     if isinstance(value, str):
         return text
+    if isinstance(value, float) and not _allows(options, 0.5):
+        return int(value) if abs(value) < 2**53 and _allows(options, value) else text
     means_nothing = value is None and not _allows(options, text)
     return value if means_nothing or _allows(options, value) else text
+
+
+def _empty(options: list[_Schema]) -> Any:
+    return [] if _allows(options, []) else {} if _allows(options, {}) else ""
 
 
 def _spelt_out(text: str) -> Any:

@@ -32,18 +32,23 @@ from .families import (
 )
 from .grammars import Grammar, Json, Read, Written, after_space
 
-_INDENTED_EXAMPLE = re.compile(r"(?<=:\n\n)(?: {4}|\t)[^\n]*")
+_INDENTED_EXAMPLE = re.compile(r"(?<=\S\n\n)(?: {4}|\t)[^\n]*")
 # The markers of a family that has no row are not read, only known for what they are.
 _ANY_OPENER = re.compile(
-    r"<[^<>\s/]{0,30}?(?:tool|function)[_▁-]?(?:calls?|use)[^<>\s]{0,30}>|<invoke (?=name=)", re.I
+    r"<[^<>\s/]{0,30}?(?:tool|function)[_▁-]?(?:calls?|use)[^<>\s]{0,30}>"
+    r"|<(?:[｜|]\w{1,8}[｜|] ?)?invoke (?=name=)",
+    re.IGNORECASE,
 )
+_PLAIN_ELEMENT = re.compile(r"<[^<>]*>[\w .,]{0,40}</")
 _BEGUN = re.compile(
     r"""\s*(?:[\[{<]|\]<\]|[\w.:="-]{1,140}(?:\s*[<{\[>]|\(| json)|[\w.:-]{0,140}\Z)"""
 )
 _SHOWING = re.compile(
-    r"(?i)\b(?:for (?:example|instance)|e\.g\.|example|like (?:this|so)|looks? like|such as"
-    r"|format|syntax|would (?:be|send|write|emit|look))\b|例如|示例|格式"
+    r"(?i)\b(?:for instance|e\.g\.|ex[ae]mp[lo]\w*|ejemplo|esempio|beispiel|like (?:this|so)"
+    r"|looks? like|such as|format|syntax|would (?:be|send|write|emit|look)"
+    r"|(?:not|never|won.t) (?:run|call|execute))\b|例如|示例|格式|пример"
 )
+_INTENDING = re.compile(r"(?i)\b(?:let me|let's|I(?:'ll| will| need to|'m going to))\b|让我|我来")
 _SENTENCE_END = (".", "!", "?", "。", "！", "？", "…")
 _ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])")
 _MOST_OPENERS = 32  # examined in one text, which keeps the time in step with its length
@@ -55,12 +60,12 @@ class Printed(NamedTuple):
     """Empty if the markup is unfinished or broken, or stands where it cannot be meant."""
     is_shown: bool = False
     """The words before it are those that bring in an example."""
-    is_unmarked: bool = False
-    """It follows prose, with no markers to set it apart."""
+    is_doubtful: bool = False
+    """It follows prose, with no markers to set it apart or with a colon that presents it."""
 
     @property
     def is_plain(self) -> bool:
-        return bool(self.calls) and not (self.is_shown or self.is_unmarked)
+        return bool(self.calls) and not (self.is_shown or self.is_doubtful)
 
 
 def find_printed(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
@@ -73,12 +78,14 @@ def find_printed(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
 
 
 def _find_marked(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
-    for start, families in _openers(text, _prose(text)):
+    prose = _prose(text)
+    for start, families in _openers(text, prose):
         if printed := _judge(text, start, families, tools):
             return printed
     # A reply that ends in a call, in a fence that is never closed, neither runs nor stands.
     for start, families in _openers(text, _prose(text, or_doubtful=True)):
-        if (read := _read_marked(text, start, families)) and not _rest(text, read.end):
+        read = prose[start] != text[start] and _read_marked(text, start, families)
+        if read and not _rest(text, read.end):
             return Printed()
     return None
 
@@ -94,7 +101,7 @@ def _find_unmarked(text: str, tools: Sequence[ToolSchema]) -> Printed | None:
             if _rest(text, read.end) and not _brings_in_an_example(before):
                 return Printed()
             calls = _as_calls(read.calls, tools)
-            return Printed(before, calls, _brings_in_an_example(before), is_unmarked=True)
+            return Printed(before, calls, _brings_in_an_example(before), is_doubtful=True)
     return Printed() if _is_broken_json(text, tools) else None
 
 
@@ -119,7 +126,8 @@ def spells_a_call(text: str, tools: Sequence[ToolSchema]) -> bool:
         return False
     prose = _prose(text, or_doubtful=True)
     if re.search(
-        rf"(?m)^[ \t]*\[?(?:functions\.)?(?:{names})(?::\d+)?(?:\s*\{{\s*[\"}}]|\((?:\w+=|\)))",
+        rf"(?m)^[ \t]*\[?(?:functions\.)?(?:{names})(?::\d+)?(?:\s*\{{\s*[\"}}]|\((?:\w+=|\)))"
+        rf"|\A\s*\[(?:{names})\(",
         prose,
     ):
         return True
@@ -165,7 +173,10 @@ def _read_unmarked(text: str, start: int, tools: Sequence[ToolSchema]) -> Read |
 
 def _is_broken_json(text: str, tools: Sequence[ToolSchema]) -> bool:
     """Whether a reply opens as the JSON of a call to an offered tool, and is not JSON."""
-    head = re.match(r'\s*\[?\s*\{\s*"(?:tool_)?name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arg|param)', text)
+    opening = text[:300].replace("'", '"')
+    head = re.match(
+        r'\s*\[?\s*\{\s*"(?:tool_)?name"\s*:\s*"([\w.-]+)"\s*,\s*"(?:arg|param)', opening
+    )
     is_offered = head and any(tool.name == head[1] for tool in tools)
     return bool(is_offered) and not json_at(text, after_space(text, 0))
 
@@ -189,7 +200,9 @@ def _openers(text: str, prose: str, at: int = 0) -> Iterator[tuple[int, list[Fam
 def _is_begun(text: str, found: re.Match[str], marker: str) -> bool:
     if marker and is_words(marker) and marker[-1].isalpha():  # an ordinary word, as "functools" is
         return bool(re.compile(r'\[\s*\{\s*"').match(text, found.end()))
-    return bool(_BEGUN.match(text, found.end()))
+    opens_the_reply = marker and is_special_token(marker) and not found.start()
+    is_glued = text[found.end() : found.end() + 1].isalpha()
+    return bool((opens_the_reply and is_glued) or _BEGUN.match(text, found.end()))
 
 
 def _judge(
@@ -199,20 +212,42 @@ def _judge(
     line = before[before.rfind("\n") + 1 :]
     stands_apart = not line.strip() or line.rstrip().endswith(_SENTENCE_END)
     is_token = any(each.calls and is_special_token(each.calls[0]) for each in families)
-    if not read:
-        return Printed() if stands_apart or is_token or text.rstrip().endswith(">") else None
-    # A model puts no space before its own token. A writer does, to mention it.
-    if not (stands_apart or (is_token and not line[-1].isspace())):
-        return Printed()
+    # A model puts no space or quotation mark before its own token. A writer does, to mention it.
+    if read and (stands_apart or (is_token and line[-1] not in " \t\"'“‘«(")):
+        return _weigh(text, before, read, tools, is_token)
+    is_set_off = stands_apart or text.rstrip().endswith(">")
+    return Printed() if is_token or _is_a_call(text, start, tools, is_set_off, read) else None
+
+
+def _weigh(
+    text: str, before: str, read: Read, tools: Sequence[ToolSchema], is_token: bool
+) -> Printed:
+    """A whole call that stands apart, by the words around it."""
     is_shown = _brings_in_an_example(before)
     is_amid_prose = before.strip() and _rest(text, read.end)
     if is_amid_prose and not (is_token or is_shown):
         return Printed()
-    return Printed(before.rstrip(), _as_calls(read.calls, tools), is_shown)
+    words = before.rstrip("* \n")[-200:]
+    is_presented = words.endswith((":", "：")) and not _INTENDING.search(words)
+    return Printed(before.rstrip(), _as_calls(read.calls, tools), is_shown, is_presented)
+
+
+def _is_a_call(
+    text: str, start: int, tools: Sequence[ToolSchema], is_set_off: bool, read: Read | None
+) -> bool:
+    """Or else the tag is only mentioned, or is an element of the answer's own XML."""
+    opening = text[start : start + 100]
+    names = "|".join(re.escape(tool.name) for tool in tools)
+    if re.match(rf"""<[^<>]*>\W{{0,8}}(?:\w+\W{{1,8}}(?<=["'=]))?(?:{names})\b""", opening):
+        return True
+    return bool(is_set_off or read) and not _PLAIN_ELEMENT.match(opening)
 
 
 def _brings_in_an_example(before: str) -> bool:
-    return before.rstrip().endswith((":", "：")) and bool(_SHOWING.search(before[-200:]))
+    """One that says what it is about to do is believed, unless it ends by presenting something."""
+    words = before.rstrip("* \n")[-200:]
+    is_presenting = words.endswith((":", "：")) or not _INTENDING.search(words)
+    return is_presenting and bool(_SHOWING.search(words))
 
 
 def _read_marked(text: str, start: int, families: list[Family]) -> Read | None:

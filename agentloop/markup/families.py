@@ -152,6 +152,17 @@ FAMILIES: list[Family] = [
         (_HARMONY,),
         "gpt-oss",
     ),
+    Family(
+        "gpt-oss-headed",
+        (f"{_ASSISTANT}<|channel|>analysis<|message|>", "<|end|>"),
+        (f"{_ASSISTANT}<|channel|>commentary<|message|>", "<|end|>"),
+        (f"{_ASSISTANT}<|channel|>analysis to=", "<|call|>"),
+        (_HARMONY,),
+    ),
+    Family(
+        "gpt-oss-json",
+        answer=(f"{_ASSISTANT}<|channel|>final <|constrain|>json<|message|>", "<|return|>"),
+    ),
     Family("gpt-oss-to", calls=(f"{_ASSISTANT} to=", "<|call|>"), grammars=(_HARMONY,)),
     Family(
         "gpt-oss-at-once",
@@ -168,7 +179,10 @@ FAMILIES: list[Family] = [
         grammars=(_HARMONY,),
     ),
     Family(
-        "gpt-oss-stripped-at-once", calls=("commentary to=functions.", ""), grammars=(_HARMONY,)
+        "gpt-oss-stripped-at-once",
+        answer=("assistantfinal", ""),
+        calls=("commentary to=functions.", ""),
+        grammars=(_HARMONY,),
     ),
     Family(
         "gemma-4",
@@ -269,7 +283,7 @@ def is_words(marker: str) -> bool:
 
 def is_special_token(marker: str) -> bool:
     """Whether no one would write it but to mean it."""
-    return bool(re.search(r"[|｜]|^\[/?[A-Z_]+\]$|^\]<\]", marker))
+    return bool(re.search(r"[|｜]|^\[/?[A-Z_]+\]$|^\]<\]|^assistant\w", marker))
 
 
 @cache

@@ -123,11 +123,15 @@ class Tagged:
         # A value may hold its own closing tag. The true one is followed by more of the call.
         following = re.sub(r"\(\?P<\w+>", "(?:", f"{self.opens_value}|{self.tail}")
         closes = re.compile(rf"(?:{self.closes_value})(?=\s*(?:{following}))")
+        # Where a closing tag is missing, the value would take in the next argument.
+        swallowed = re.compile(rf"(?<![ `'\"])(?:{self.opens_value})")
         arguments, untyped, at = dict[str, Any](), set[str](), head.end()
         while opened := opens.match(text, at):
             if not (closed := closes.search(text, opened.end())):
                 return None
             key, value, at = opened["key"], text[opened.end() : closed.start()], closed.end()
+            if swallowed.search(value):
+                return None
             if self.pads:
                 value = value.removeprefix("\n").removesuffix("\n")
             arguments[key], is_typed = _typed(value, opened.groupdict())

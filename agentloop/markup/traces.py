@@ -24,7 +24,7 @@ class _Position:
 
     def __init__(self, earlier: str) -> None:
         self.unread = [earlier]
-        self.line = ""
+        self.line = self.last_mark = ""
         self.after_call = False
         self._call_closer: str | None = None
         self._scanner: CodeScanner | None = None
@@ -37,6 +37,7 @@ class _Position:
             self._scanner = CodeScanner(quotes=bool(_DATA.match(text)))
         self._scanner.read(text)
         self._follow_calls(text)
+        self.last_mark = text.rstrip()[-1:] or self.last_mark
         self.line = (self.line + text).rpartition("\n")[2][-200:]
         is_indented = not self.line.strip() and self.line.startswith(("    ", "\t"))
         return self._scanner.in_code or is_indented or self._call_closer is not None
@@ -83,8 +84,9 @@ class TraceSplitter:
         self._mentioned = {
             f.trace[1] for f in FAMILIES if earlier and f.trace and f.trace[0] in earlier
         }
+        self._named: set[str] = set()  # those whose openers stood only as a word of a sentence
         self._start = earlier.lstrip()[:64]
-        self._pending = self._last = ""
+        self._pending = self._last = self._indent = ""
         self._skip_space = False
         self._later: list[str] | None = None  # a later block, which counts once it has closed
         self._wrapper: AnswerWrapper | None = None
@@ -141,12 +143,12 @@ class TraceSplitter:
             return self._close(self._inside, marker, following)
         for family in FAMILIES:
             if family.trace and marker == family.trace[0] and not is_words(marker):
-                return self._open(family, written)
+                return self._open(family, written, following)
             if family.trace and marker == family.trace[1] and self._may_end_a_trace(family):
                 return self._close_unopened(family, following)
         return False
 
-    def _open(self, family: Family, written: str) -> bool:
+    def _open(self, family: Family, written: str, following: str) -> bool:
         assert family.trace
         if self._may_open and not self._has_text:
             self._inside, self.form, self._skip_space = family, self.form or family.name, True
@@ -154,12 +156,15 @@ class TraceSplitter:
         if self._may_open and self._opens_later_block(family):
             self._inside, self._later = family, [written]
             return True
-        self._mentioned.add(family.trace[1])
+        is_in_a_sentence = following[:1] in (" ", ",", ".")
+        (self._named if is_in_a_sentence else self._mentioned).add(family.trace[1])
         return False
 
     def _opens_later_block(self, family: Family) -> bool:
         position = self._position
         if family.name != self.form or position.is_quoted() or position.after_call:
+            return False
+        if position.last_mark in (":", "："):  # which presents it
             return False
         return not position.line.strip() or position.line.rstrip().endswith(_SENTENCE_END)
 
@@ -188,6 +193,8 @@ class TraceSplitter:
         position = self._position
         if not opener and (position.is_quoted() or not _ends_a_trace(position.line, following)):
             return False
+        if family.trace[1] in self._named and (position.line.strip() or following[:1] != "\n"):
+            return False
         self._out.append(("discard", opener))
         self._position, self._has_text = _Position(""), False
         self._end_trace(family)
@@ -210,7 +217,7 @@ class TraceSplitter:
 
     def _emit(self, text: str) -> None:
         if self._skip_space:
-            text = text.lstrip()
+            text = self._without_padding(text)
         if not text:
             return
         self._skip_space, self._last = False, text[-1]
@@ -222,6 +229,13 @@ class TraceSplitter:
             self._position.unread.append(text)
             self._has_text = self._has_text or not text.isspace()
             self._say(self._wrapper.feed(text) if self._wrapper else text)
+
+    def _without_padding(self, text: str) -> str:
+        """An answer's first line keeps its indentation."""
+        rest = text.lstrip()
+        indent = (self._indent + text[: len(text) - len(rest)]).rpartition("\n")[2][-64:]
+        self._indent = "" if rest else indent
+        return indent + rest if rest and indent not in (" ", "\r") and not self._inside else rest
 
     def _say(self, text: str) -> None:
         if text:

@@ -2,9 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
+from ..util.markdown import find_code, masked
 from .families import END_MARKS, FAMILIES, Family, Markers, is_special_token, marker_set
+
+# A model's own stands at the start, or touches what it follows.
+_HEADER = re.compile(r"(?<![\s\"'(*])(?:<\|start\|>assistant|assistantfinal)|\A\s*<\|channel\|>")
+
+
+def has_raw_header(answer: str) -> bool:
+    """Whether a message's header that no row describes is left in an answer."""
+    return bool(_HEADER.search(answer) and _HEADER.search(masked(answer, find_code(answer))))
 
 
 class AnswerWrapper:

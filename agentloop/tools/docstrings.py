@@ -16,8 +16,10 @@ _NUMPY = re.compile(rf"(?ims)^{_PARAMETERS}\n-{{3,}}\n(.*?)(?=^\S[^\n]*\n-{{3,}}
 _SPHINX = re.compile(
     r"(?m)^:(param|parameter|arg|argument|key|keyword|type) [^:\n]*?(\w+):(.*(?:\n[ \t]+.*)*)\n?"
 )
-_GOOGLE_ENTRY = re.compile(r"(?s)(\w+)\s*(?:\(.*?\))?\s*[:-]\s*(.*)")
-_NUMPY_ENTRY = re.compile(r"(?s)(\w+(?:, *\w+)*)(?: *:[^\n]*)?(?:\n(.*))?")
+_GOOGLE_ENTRY = re.compile(r"(?s)(\w+)\s*(?:\((.*?)\))?\s*[:-]\s*(.*)")
+_NUMPY_ENTRY = re.compile(r"(?s)(\w+(?:, *\w+)*)(?: *:([^\n]*))?(?:\n(.*))?")
+# The schema says as much already.
+_BARE_TYPE = re.compile(r"(?:[\w.]+(?:\[.*\])?(?: (?:or|of|\|) |, (?=optional$)|$))*")
 
 
 class Docstring(NamedTuple):
@@ -33,14 +35,15 @@ def read_docstring(function: Any) -> Docstring:
         unread = []
         for item in re.split(r"\n(?=\S)", textwrap.dedent(section[1]).strip()):
             if found := entry.fullmatch(item.strip()):
-                parameters.update(dict.fromkeys(re.findall(r"\w+", found[1]), found[2] or ""))
+                words = f"{found[3] or ''} {_remark(found[2] or '')}"
+                parameters.update(dict.fromkeys(re.findall(r"\w+", found[1]), words))
             else:
                 unread.append(f"{item}\n")
         return "".join(unread) + "\n"
 
     def take_field(field: re.Match[str]) -> str:
-        if field[1] != "type":
-            parameters[field[2]] = field[3]
+        words = _remark(field[3]) if field[1] == "type" else field[3]
+        parameters[field[2]] = f"{parameters.get(field[2], '')} {words}"
         return ""
 
     text = _GOOGLE.sub(functools.partial(take_section, _GOOGLE_ENTRY), text)
@@ -50,6 +53,11 @@ def read_docstring(function: Any) -> Docstring:
         name: " ".join(words.split()) for name, words in parameters.items() if words.strip()
     }
     return Docstring(re.sub(r"\n{3,}", "\n\n", text).strip(), described)
+
+
+def _remark(kind: str) -> str:
+    """What is said in the place of a type, if it says more than one."""
+    return "" if _BARE_TYPE.fullmatch(kind := kind.strip()) else f"({kind})"
 
 
 def _text_of(function: Any) -> str:

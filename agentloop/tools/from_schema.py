@@ -39,7 +39,8 @@ class SchemaSignature:
     def bind(
         self, arguments: dict[str, Any], context: RunContext
     ) -> tuple[list[Any], dict[str, Any]]:
-        arguments = fitted(arguments, self.schema)
+        if not self._validator.is_valid(arguments):
+            arguments = fitted(arguments, self.schema)
         problems = [
             f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {clip(error.message, 300)}"
             for error in islice(self._validator.iter_errors(arguments), 10)

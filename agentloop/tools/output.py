@@ -111,7 +111,8 @@ class Output:
             is_empty = (
                 not self._wrapped
                 and fields
-                and not fields.keys() & self._readings(answer)[0].keys()
+                and not fields.keys()
+                & fitted(self._readings(answer)[0], self.schema.parameters).keys()
             )
         if is_empty:
             raise InvalidArguments("it has none of the fields. Give each one, even if it is empty")

@@ -12,7 +12,7 @@ import io
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from enum import Enum
-from itertools import islice
+from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
@@ -70,7 +70,8 @@ class Reading:
         if type(value) is str:
             return encodable(value)
         if isinstance(value, Mapping):
-            return {self._key(k, depth): self._data(v, depth + 1) for k, v in value.items()}
+            pairs = [(self._key(k, depth), self._data(v, depth + 1)) for k, v in value.items()]
+            return merged if len(merged := dict(pairs)) == len(pairs) else pairs
         if type(value) in (list, tuple, set, frozenset, deque):
             return [self._data(item, depth + 1) for item in value]
         return self._data(self._opened(value), depth + 1)
@@ -88,14 +89,20 @@ class Reading:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
         self._leave_the_loop()
+        if isinstance(value, bytes | bytearray):
+            return self._text(value)
+        if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+            return None
+        if (document := _as_document(value)) is not None:
+            return document
         if (table := _as_table(value)) is not None:
             return table
         if isinstance(value, io.IOBase):
             return "".join(map(self._text, self._items(value)))
-        if isinstance(value, Iterable) and not isinstance(value, str | bytes | bytearray | Enum):
-            return _as_text(value) or self._items(value)
+        if isinstance(value, Iterable) and not isinstance(value, str | Enum):
+            return _as_text(value) or _with_counts(value, self._items(value))
         try:
-            return to_jsonable_python(value, bytes_mode="base64")
+            return to_jsonable_python(value)
         except PydanticSerializationError:
             return _as_text(value) or _attributes(value)
 
@@ -136,6 +143,29 @@ async def drained(items: AsyncIterator[Any]) -> list[Any]:
     return taken
 
 
+def _as_document(value: Any) -> str | None:
+    """An email or an XML element has keys, but they are only its headers or attributes."""
+    module = type(value).__module__
+    if module.startswith("email.") and hasattr(value, "as_string"):
+        return str(value.as_string())
+    if module.startswith(("xml.etree", "lxml.")) and hasattr(value, "tag"):
+        from xml.etree.ElementTree import tostring
+
+        return tostring(value, encoding="unicode")
+    return None
+
+
+def _with_counts(collection: Any, items: list[Any]) -> Any:
+    """A page of results may also hold a total or a cursor. An iterator holds only its own state."""
+    fields = {} if isinstance(collection, Iterator) else getattr(collection, "__dict__", {})
+    plain = {
+        name: value
+        for name, value in fields.items()
+        if not name.startswith("_") and isinstance(value, str | int | float)
+    }
+    return plain | {"items": items} if plain else items
+
+
 def _as_table(value: Any) -> Any:
     """Rows, arrays and data frames, known by their methods so that no library need be imported."""
     kind = type(value)
@@ -143,10 +173,7 @@ def _as_table(value: Any) -> Any:
         return _from_pandas(value)
     for method in ("_asdict", "to_dicts", "to_pylist", "tolist", "to_list"):
         if hasattr(kind, method):
-            fields = getattr(getattr(value, "dtype", None), "names", None)  # a structured array
-            data = getattr(value, method)()
-            is_rows = fields and isinstance(data, list)
-            return [dict(zip(fields or (), row, strict=True)) for row in data] if is_rows else data
+            return _from_array(value) if hasattr(value, "astype") else getattr(value, method)()
     if hasattr(kind, "keys") and hasattr(kind, "__getitem__"):  # sqlite3.Row and its like
         names = list(value.keys())
         is_unique = len(set(names)) == len(names)
@@ -158,9 +185,17 @@ def _as_table(value: Any) -> Any:
     return None
 
 
+def _from_array(value: Any) -> Any:
+    if getattr(value.dtype, "kind", "") in ("M", "m"):  # or times would become bare integers
+        return value.astype(str).tolist()
+    if not (fields := getattr(value.dtype, "names", None)):
+        return value.tolist()
+    return list(value) if value.shape else {name: value[name] for name in fields}
+
+
 def _from_pandas(value: Any) -> Any:
     value = value.astype(object).where(value.notna(), None)
-    has_labels = value.index.names != [None] or list(islice(value.index, 1)) not in ([], [0])
+    has_labels = value.index.names != [None] or list(value.index) != list(range(len(value)))
     if not hasattr(value, "columns"):
         is_plain = value.index.is_unique and has_labels
         return (
@@ -175,6 +210,7 @@ def _as_text(value: Any) -> str | None:
     if isinstance(value, BaseException):
         return f"{type(value).__name__}: {value}"
     has_own = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
+    has_own = has_own and type(value).__str__ is not type(value).__repr__
     if isinstance(value, Iterable) and not type(value).__module__.startswith("ipaddress"):
         return None  # a collection's text is likely to be abridged
     return str(value) if has_own else None
@@ -182,7 +218,8 @@ def _as_text(value: Any) -> str | None:
 
 def _attributes(value: Any) -> dict[str, Any]:
     slots = (name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ()))
-    properties = (n for n, each in vars(type(value)).items() if isinstance(each, property))
+    members = (member for kind in type(value).__mro__ for member in vars(kind).items())
+    properties = (name for name, each in members if isinstance(each, property | cached_property))
     names = dict.fromkeys([*getattr(value, "__dict__", ()), *slots, *properties])
     public = {n: getattr(value, n) for n in names if not n.startswith("_") and hasattr(value, n)}
     if not public or callable(value):

@@ -79,7 +79,9 @@ class Signature:
             if (described := self.schema["properties"].get(name)) is not None:
                 both = dict.fromkeys(filter(None, (words, described.get("description"))))
                 described["description"] = " ".join(both)
-        return description
+            elif name not in inspect.signature(function).parameters:  # a note among the entries
+                description += f"\n{name}: {words}"
+        return description.strip()
 
     def bind(
         self, arguments: dict[str, Any], context: RunContext

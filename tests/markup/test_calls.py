@@ -132,3 +132,67 @@ def test_what_may_be_a_call_or_half_an_answer_neither_runs_nor_stands(serve, wea
 )
 def test_an_honest_answer_is_not_taken_for_thinking(serve, weather, answer):
     assert Agent(model(serve([say(answer)])), tools=[weather]).run_sync("?").output == answer
+
+
+CALL = '<tool_call>{"name": "get_weather", "arguments": {"city": "Paris"}}</tool_call>'
+MISTRAL = '[TOOL_CALLS]get_weather[ARGS]{"city":"Paris"}'
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Here is an example.\n\n{CALL}",
+        f"**Example:**\n{CALL}",
+        f"## Example\n{CALL}",
+        f"Voici la forme :\n{CALL}",
+        f"I will not run this, because it costs money:\n{CALL}",
+        f"Qwen writes it so\n\n    {CALL}",
+        f'Mistral uses "{MISTRAL}" to call a tool.',
+        f"Mistral writes calls like this.\n{MISTRAL}\nThe first token marks the call.",
+        "<tool_call>\n<function=get_weather>\n<parameter=city>\nParis\n<parameter=days>\n3\n</parameter>\n</function>\n</tool_call>",
+    ],
+)
+def test_a_call_that_is_shown_or_has_lost_a_tag_does_not_run(serve, weather, text):
+    Agent(model(serve([say(text), say(ANSWER)])), tools=[weather]).run_sync("?")
+    assert weather.asked == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<｜DSML｜invoke name="get_weather">\n</｜DSML｜invoke>',
+        'Let me check <tool_call>\n{"name":"get_weather","arguments":{"city":"Par',
+        'I will look: <tool_call>{"name":"get_weather","arguments":{"city":"P",}}</tool_call> Wait.',
+        "<|python_tag|>import os\nprint(1)",
+        '[get_weather("Paris")]',
+        "{'name':'get_weather','arguments':{'city':'Paris'}}",
+        "analysisNeed it.assistantcommentaryI will check.assistantfinalIt is 4.",
+        "<|channel|>analysis<|message|>So.<|end|><|start|>assistant<|channel|>new<|message|>4",
+    ],
+)
+def test_other_broken_markup_is_not_the_answer(serve, weather, text):
+    agent = Agent(model(serve([say(text), say(ANSWER)])), tools=[weather])
+    assert agent.run_sync("?").output == ANSWER
+
+
+ANALYSIS = "<|channel|>analysis<|message|>So.<|end|>"
+TURN = "<|start|>assistant"
+
+
+@pytest.mark.parametrize(
+    ("before", "answer"),
+    [
+        ("", "Use <tool_call> and </tool_call>"),
+        ("", "<stats>\n<tool_calls>3</tool_calls>\n</stats>"),
+        ("<think>So.</think>", "The format:\n\n<think>\nyour reasoning\n</think>\n\nThen answer."),
+        ("<think>So.</think>\n\n", "    first = 1\n    second = 2"),
+        ("They mention <think> tags. Fine.\n</think>\n\n", "Four."),
+        (f"{ANALYSIS}{TURN}<|channel|>final <|constrain|>json<|message|>", '{"a":1}'),
+        (f"{TURN}{ANALYSIS}{TURN}{ANALYSIS}{TURN}<|channel|>final<|message|>", "Four."),
+        ("assistantfinal", "Four."),
+    ],
+)
+def test_an_answer_among_markup_stands_whole(serve, weather, stream, before, answer):
+    agent = Agent(model(serve([say(before + answer)]), stream=stream), tools=[weather])
+    result = agent.run_sync("?")
+    assert (result.output, result.recoveries) == (answer, [])

@@ -5,6 +5,7 @@ import collections
 import dataclasses
 import datetime
 import decimal
+import email
 import enum
 import ipaddress
 import itertools
@@ -13,6 +14,7 @@ import sqlite3
 import threading
 from pathlib import Path
 from typing import Annotated, Literal, NotRequired, TypedDict
+from xml.etree import ElementTree
 
 import numpy
 import pandas
@@ -247,3 +249,60 @@ def test_an_empty_last_answer_can_be_allowed():
     script, save = ScriptedModel("", call("save"), ""), tool(lambda: "ok", name="save")
     result = Agent(script, tools=[save], allow_empty_answer=True).run_sync("?")
     assert (result.status, result.output, len(result.recoveries)) == ("completed", "", 1)
+
+
+class Page:
+    def __init__(self):
+        self._rows, self.total = [1, 2], 40
+
+    def __iter__(self):
+        return iter(self._rows)
+
+
+class Sized:
+    @property
+    def size(self):
+        return 3
+
+
+class Crate(Sized):
+    def __repr__(self):
+        return "Crate(...)"
+
+    __str__ = __repr__
+
+
+@pytest.mark.parametrize(
+    ("value", "data"),
+    [
+        (pandas.Series({0: 2, 5: 1}), {"0": 2, "5": 1}),
+        ([pandas.NA, b"hello"], [None, "hello"]),
+        (numpy.array(["2024-01-01"], "datetime64[ns]"), ["2024-01-01T00:00:00.000000000"]),
+        (numpy.array([(1, 2.5)], [("a", int), ("b", float)])[0], {"a": 1, "b": 2.5}),
+        ({1: "a", "1": "b"}, [["1", "a"], ["1", "b"]]),
+        (Page(), {"total": 40, "items": [1, 2]}),
+        (Crate(), {"size": 3}),
+        (email.message_from_string("Subject: Hi\n\nBody"), "Subject: Hi\n\nBody"),
+        (ElementTree.fromstring('<a b="1">c</a>'), '<a b="1">c</a>'),
+    ],
+)
+def test_no_part_of_a_result_is_lost(value, data):
+    assert json.loads(told(lambda: value)) == data
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Args:\n    wait (int, in milliseconds): How long.\n    Note: At most 5.",
+        "Note: At most 5.\n\nParameters\n----------\nwait : int, in milliseconds\n    How long.",
+        "Note: At most 5.\n\n:param wait: How long.\n:type wait: int, in milliseconds",
+    ],
+)
+def test_remarks_among_the_parameters_are_told(text):
+    def pause(wait: int) -> None: ...
+
+    pause.__doc__ = text
+    schema = tool(pause).spec.schema
+    assert schema.description == "Note: At most 5."
+    described = schema.parameters["properties"]["wait"]["description"]
+    assert described == "How long. (int, in milliseconds)"

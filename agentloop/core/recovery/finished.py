@@ -15,6 +15,7 @@ from ...markup.calls import (
 )
 from ...markup.families import trace_markers
 from ...markup.musing import NO_PARSER, plans_a_call, reads_like_thinking
+from ...markup.wrappers import has_raw_header
 from ...messages import ToolCall
 from ...request import Reply
 from .. import facts, prompts
@@ -23,6 +24,10 @@ from .actions import MOST_REASKS, Verdict, against_choice, ask_again, failed, re
 
 # A model that fails to end its turn begins the next. Servers may hide the token before the role.
 _NEXT_TURN = re.compile(r"\s*(?:<\|\w+\|>)*(?:user|assistant|system)(?:<\|\w+\|>|\n)\s*\S")
+_RAW_MARKUP = (
+    "The reply holds the model's own markup, in a form that cannot be read. Give the server a "
+    "reasoning parser for this model."
+)
 
 
 class _Turn(NamedTuple):
@@ -116,6 +121,16 @@ def _ask_for_a_missing_answer(snapshot: Snapshot, turn: _Turn) -> Verdict | None
     )
 
 
+def _refuse_raw_markup(snapshot: Snapshot, turn: _Turn) -> Verdict | None:
+    was_parsed = turn.reply.reasoning and not trace_markers(turn.reply.form)
+    if turn.calls or was_parsed or not has_raw_header(turn.text):
+        return None
+    if snapshot.state.turn.times("unparsed_reasoning"):
+        return failed(snapshot, _RAW_MARKUP)
+    note = prompts.NO_THINKING
+    return recover(snapshot, "unparsed_reasoning", "ask_again", _RAW_MARKUP, "nothing", note=note)
+
+
 def _refuse_thinking_as_an_answer(snapshot: Snapshot, turn: _Turn) -> Verdict | None:
     if turn.calls or snapshot.state.traces or not reads_like_thinking(turn.text):
         return None
@@ -135,6 +150,7 @@ def _hold_to_the_tool_choice(snapshot: Snapshot, turn: _Turn) -> Verdict | None:
 _RULES: tuple[Callable[[Snapshot, _Turn], Verdict | None], ...] = (
     _refuse_an_unusable_call,
     _ask_about_signs_of_a_call,
+    _refuse_raw_markup,
     _ask_for_a_missing_answer,
     _refuse_thinking_as_an_answer,
     _hold_to_the_tool_choice,
