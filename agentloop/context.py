@@ -35,7 +35,7 @@ class RunContext(Generic[Deps]):
 
 @dataclass(kw_only=True, slots=True)
 class RunState(RunContext[Deps]):
-    """Given to a `tool_choice` function."""
+    """Given to a `tool_choice` or `reasoning_effort` function."""
 
     messages: Sequence[Message] = ()
 

@@ -170,11 +170,15 @@ Cause = Literal[
     "no_answer", "unparsed_reasoning", "choice_ignored", "unusable_call", "invalid_answer",
     "transport", "refused_setting", "model_failed",
     "loop", "total_tokens", "cost", "seconds", "steps",
+    "draft", "pause", "probe",
 ]  # fmt: skip
 Remedy = Literal[
     "continue", "raise_limit", "close_thought", "ask_smaller", "compact", "ask_again",
     "retry", "adapt", "fall_back", "warn", "wrap_up",
+    "draft", "call_probe", "answer_probe",
 ]  # fmt: skip
+ROUTINE = ("draft", "pause", "probe")
+"""The turns that the effort "auto" takes. They are stored as recoveries are, but are none."""
 
 
 @dataclass(frozen=True)

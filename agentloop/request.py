@@ -15,6 +15,8 @@ from .messages import Message, Recovery, ToolCall, Usage
 from .util.text import estimate_tokens, with_strings
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+Trial = Literal["draft", "call_probe", "answer_probe"]
+AutoMethod = Literal["probes", "drafts", "efforts"]
 _MARKS = re.compile(r'(["{}\[\]:,])["{}\[\]:,]')
 PLAIN_TEMPLATE = 48
 """The tokens that a chat template adds if it has no system prompt of its own."""
@@ -64,6 +66,9 @@ class ModelInfo:
     """What to expect the server to add to a prompt, until it has counted one."""
     continues_answers: bool = False
     """It can go on with an answer, though perhaps not with a thought."""
+    auto_method: AutoMethod = "efforts"
+    """The most that the server allows for the effort "auto"."""
+    ignores_effort: bool = False
 
 
 @dataclass(frozen=True)
@@ -127,6 +132,10 @@ class Request:
     waited: float = 0
     """The seconds that were let pass after the last of those."""
     is_summary: bool = False
+    trial: Trial | None = None
+    """It is a draft or a probe, which may be thrown away."""
+    pause_after: int | None = None
+    """Hang up for a probe at the first paragraph's end after this much thinking."""
     recoveries: Sequence[Recovery] = ()
     """What led to this attempt."""
     seen_messages: int = 0
@@ -180,9 +189,11 @@ class Reply:
     """`form`, `origin` and `opaque` are those of `Reasoning`."""
     origin: str = ""
     opaque: dict[str, Any] | None = None
-    hung_up: Literal["repetition", "allowance", "seconds"] | None = None
+    hung_up: Literal["repetition", "allowance", "seconds", "pause", "prose"] | None = None
     hung_up_because: str = ""
     """The reason that a `ThinkingPolicy` gave."""
+    confidence: float | None = None
+    """Of a draft or a probe: the least share that a token had against its runner-up."""
     restarted: bool = False
     """The server was given a prefill and began afresh all the same."""
     recanted: bool = False

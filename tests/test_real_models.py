@@ -65,8 +65,10 @@ def server(target, request):
 def ask(server):
     def run(prompt, budget=None, provider=server.provider, **options):
         model = Model("smollm3", provider=provider, base_url=server.url, temperature=0)
-        limits = Budget(steps=6, total_tokens=20_000, on_limit="return").overridden_by(budget)
-        _, shown, result = watch(Agent(model, budget=limits, **options), prompt)
+        limits = Budget(steps=6, total_tokens=20_000, ceiling=1500, on_limit="return")
+        _, shown, result = watch(
+            Agent(model, budget=limits.overridden_by(budget), **options), prompt
+        )
         print(result.usage, causes(result), repr(result.output))
         assert not MARKUP.search(f"{shown} {result.output}")
         assert not isinstance(result.output, str) or shown == result.output
@@ -154,6 +156,12 @@ def test_a_thinking_allowance_holds(ask):
     result = ask("A pen costs 3 euros. What do 14 cost?", budget, reasoning_effort="high")
     assert causes(result) == [("allowance", "close_thought")] and "42" in result.output
     assert result.usage.reasoning_tokens <= 30 and result.usage.output_tokens < 300
+
+
+def test_auto_thinks_little_for_an_easy_call(ask, weather):
+    result = ask("What is the weather in Bern?", tools=[weather], reasoning_effort="auto")
+    assert (result.status, weather.asked) == ("completed", ["Bern"]) and "18" in result.output
+    assert result.usage.output_tokens < 350
 
 
 @pytest.mark.timed

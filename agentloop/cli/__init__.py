@@ -9,7 +9,7 @@ import click
 
 from ..errors import AgentError, BudgetExhausted, ConfigError
 from ..util.text import printable
-from . import code, doctor, run, runs
+from . import code, doctor, evaluate, run, runs
 from .options import Exit
 
 
@@ -45,7 +45,7 @@ def main() -> None:
 
 
 for _command in (
-    run.run, run.resume, code.code, run.research,
+    run.run, run.resume, code.code, run.research, evaluate.evaluate,
     runs.runs, runs.show, runs.view, doctor.doctor, doctor.models,
 ):  # fmt: skip
     main.add_command(_command)

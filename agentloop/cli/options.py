@@ -29,7 +29,8 @@ MODEL_KEYS = (
     "key_variable",
     "temperature",
 )
-_BUDGET_KEYS = ("max_tokens", "reasoning_tokens", "total_tokens", "cost", "seconds", "steps")
+BUDGET_KEYS = ("max_tokens", "reasoning_tokens", "total_tokens", "cost", "seconds", "steps")
+EFFORT_CHOICES = click.Choice(["auto", *EFFORTS])
 
 
 class Exit(IntEnum):
@@ -91,7 +92,7 @@ output_options = _all_of(
 )
 run_options = _all_of(
     model_options,
-    click.option("--effort", type=click.Choice(EFFORTS), help="How hard the model thinks."),
+    click.option("--effort", type=EFFORT_CHOICES, help="How hard the model thinks."),
     budget_options,
     journal_option,
     click.option("--no-journal", is_flag=True, help="Keep no record of the run."),
@@ -124,7 +125,7 @@ def model_from(options: Options) -> Model:
 
 
 def budget_from(options: Options) -> Budget:
-    return Budget(**{key: options[key] for key in _BUDGET_KEYS if options.get(key) is not None})
+    return Budget(**{key: options[key] for key in BUDGET_KEYS if options.get(key) is not None})
 
 
 def journal_from(options: Options) -> SQLiteJournal:

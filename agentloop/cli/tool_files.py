@@ -26,6 +26,14 @@ def load_tools(file: Path) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
+def load_function(file: Path, name: str) -> Any:
+    if not file.is_file():
+        raise ConfigError(f"There is no file {file}.")
+    if not callable(function := getattr(_load(file), name, None)):
+        raise ConfigError(f"{file} must define a function named {name}.")
+    return function
+
+
 def _is_public(name: str, value: Any, module: ModuleType) -> bool:
     is_function = callable(value) and inspect.isfunction(inspect.unwrap(value))
     return is_function and value.__module__ == module.__name__ and not name.startswith("_")

@@ -1,7 +1,7 @@
 """What the core asks the loop to do."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from ..messages import ToolCall
 from ..request import Request
@@ -22,7 +22,9 @@ class Ask:
 
 @dataclass(slots=True)
 class Choose:
-    """Ask the user's function for this step's `tool_choice`."""
+    """Ask the user's function for this step's `tool_choice` or effort."""
+
+    what: Literal["tool_choice", "effort"]
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ import math
 
 from ..messages import Usage
 from ..request import Fault, Price, Reply
+from ..thinking import EACH_STEP
 from ..util.text import clip
 from . import facts
 from .calls import attend_to_calls
@@ -13,6 +14,7 @@ from .commands import Check, Choose, Command
 from .plan import plan_request
 from .recovery.judge import judge
 from .snapshot import Snapshot
+from .state import State
 
 _MOST_OBJECTIONS = 3
 
@@ -32,9 +34,17 @@ def decide(snapshot: Snapshot) -> Command:
         return facts.Ended("wrapped_up" if state.stop_reason else "completed")
     if failure := _reason_to_give_up(snapshot):
         return failure
-    if state.forced is None and state.turn.tool_choice is None and not state.stop_reason:
-        return Choose()
-    return plan_request(snapshot)
+    return _question_for_the_user(snapshot.state) or plan_request(snapshot)
+
+
+def _question_for_the_user(state: State) -> Choose | None:
+    if state.stop_reason:
+        return None
+    if state.forced is None and state.turn.tool_choice is None:
+        return Choose("tool_choice")
+    if state.started.effort == EACH_STEP and state.turn.effort is None:
+        return Choose("effort")
+    return None
 
 
 def lost_reply(prompt_tokens: int, price: Price | None, why: str) -> Reply:

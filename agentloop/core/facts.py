@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from ..messages import Cause, Image, Message, Recovery, ToolCall
-from ..request import ModelInfo, Reply
+from ..request import ModelInfo, Reply, Trial
 
 Status = Literal["completed", "paused", "wrapped_up", "failed"]
 Keep = Literal["reply", "trace", "draft", "nothing"]
@@ -40,9 +40,10 @@ class Resumed:
 
 @dataclass(frozen=True, slots=True)
 class Chosen:
-    """What a `tool_choice` function asked of this step."""
+    """What a `tool_choice` function, or a `reasoning_effort` function, asked of this step."""
 
-    tool_choice: str
+    tool_choice: str | None = None
+    effort: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,7 @@ class Requested:
     """Nothing was added to the conversation: no note and no prefill."""
     summary_before: int | None = None
     """This request asks for a summary of the messages before that position."""
+    trial: Trial | None = None
 
 
 @dataclass(frozen=True, slots=True)

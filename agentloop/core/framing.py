@@ -6,12 +6,14 @@ import math
 from typing import NamedTuple
 
 from ..messages import FRAME_TOKENS, Message
-from ..request import EFFORTS, Prefill, Request, ToolSchema
+from ..request import EFFORTS, Prefill, Request, ToolSchema, Trial
+from ..thinking import AUTO
 from ..util.text import estimate_tokens
-from . import facts, prompts
+from . import facts, prompts, trials
 from .budget.ledger import Amount
 from .closing import closed
 from .commands import Ask
+from .effort import effort_of, effort_to_send
 from .recovery.actions import MOST_CLOSINGS
 from .snapshot import NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
 from .spec import FINAL_RESULT, KEYWORD_CHOICES
@@ -29,15 +31,17 @@ class Framing(NamedTuple):
     notes: str
     estimated_tokens: int
     """Of these, and of the instructions."""
+    trial: Trial | None
 
 
 def framing_of(snapshot: Snapshot) -> Framing:
     tools, tool_choice = _tools(snapshot)
     notes = " ".join(filter(None, (snapshot.state.turn.note, _wrap_up_note(snapshot))))
-    estimate = _estimate_with(snapshot, tools)
+    trial = trials.next_trial(snapshot)
+    estimate = _estimate_with(snapshot, tools) + trials.added_estimate(trial)
     if notes:
         estimate += estimate_tokens(notes) + FRAME_TOKENS
-    return Framing(tools, tool_choice, notes, estimate)
+    return Framing(tools, tool_choice, notes, estimate, trial)
 
 
 def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: Amount) -> Ask:
@@ -45,7 +49,9 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
     state, context = snapshot.state, snapshot.state.context
     extra_estimate = framing.estimated_tokens + snapshot.carried_estimate(trace)
     prompt = snapshot.prompt_tokens(extra_estimate)
-    prefill = _prefill(snapshot, trace)
+    trial = framing.trial
+    prefill = trials.prefill_for(snapshot, trial) if trial else _prefill(snapshot, trace)
+    limit = min(limit, trials.LONGEST[trial]) if trial else limit
     added = _added_messages(snapshot, framing.notes, trace, prefill)
     may_hang_up = _may_hang_up_for_time(snapshot)
     request = Request(
@@ -54,11 +60,13 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         tools=framing.tools,
         tool_choice=framing.tool_choice,
         may_open_call=_may_open_call(snapshot, prefill),
-        effort=state.started.effort,
-        hurried=_is_hurried(snapshot) and not prefill,
+        effort=effort_to_send(state, trials.has_trials(snapshot)),
+        trial=trial,
+        pause_after=None if trial else trials.pause_after(snapshot),
+        hurried=bool(trial or _is_hurried(snapshot)) and not prefill,
         prefill=prefill,
-        reasoning_tokens=_thinking_allowance(snapshot, prefill),
-        watch_for_spill=_can_close_again(snapshot) and not state.turn.text,
+        reasoning_tokens=_thinking_allowance(snapshot, prefill, trial),
+        watch_for_spill=_can_close_again(snapshot) and not (state.turn.text or trial),
         seconds=snapshot.seconds if snapshot.seconds < math.inf else None,
         seconds_to_answer=snapshot.working_seconds if may_hang_up else None,
         time_limit=snapshot.time_limit if may_hang_up else None,
@@ -76,7 +84,8 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         weight=context.estimated_tokens + extra_estimate,
         model=snapshot.model.name,
         continues=bool(prefill),
-        plain=has_usual_tools and not (added or prefill),
+        plain=has_usual_tools and not (added or prefill or trial),
+        trial=trial,
     )
     keep = reserve.plus(snapshot.amount(_CLIPPED_STEP, 0))
     return Ask(request, fact, snapshot.amount(prompt, limit), reserve, keep)
@@ -160,7 +169,8 @@ def _prefill(snapshot: Snapshot, trace: str) -> Prefill | None:
 
 
 def _closing_sentence(snapshot: Snapshot) -> str:
-    if snapshot.offered:
+    has_chosen_to_answer = snapshot.state.turn.times("probe", "close_thought")
+    if snapshot.offered and not has_chosen_to_answer:
         return prompts.ACT_NOW
     return prompts.STOPPING if snapshot.state.stop_reason else prompts.ANSWER_NOW
 
@@ -177,8 +187,10 @@ def _added_messages(
     return [*added, Message("user", notes)] if notes else added
 
 
-def _thinking_allowance(snapshot: Snapshot, prefill: Prefill | None) -> int | None:
-    if prefill and prefill.closed:
+def _thinking_allowance(
+    snapshot: Snapshot, prefill: Prefill | None, trial: Trial | None
+) -> int | None:
+    if trial or (prefill and prefill.closed):
         return _REOPENED_THINKING
     if snapshot.state.turn.hurried:
         return _CLOSING_THINKING
@@ -210,5 +222,5 @@ def _may_open_call(snapshot: Snapshot, prefill: Prefill | None) -> bool:
     """
     if snapshot.state.turn.times("unusable_call") % 2:
         return False
-    wants_little_thought = snapshot.state.started.effort in (None, *EFFORTS[:2])
+    wants_little_thought = effort_of(snapshot.state) in (None, AUTO, *EFFORTS[:2])
     return bool(prefill) or _is_hurried(snapshot) or wants_little_thought

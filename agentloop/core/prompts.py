@@ -5,6 +5,8 @@ ANSWER_NOW = "I have thought enough. I will give the final answer now."
 ACT_NOW = "I have thought enough. I will act now."
 """For a model with tools, where a promise to answer would invite it to make up their results."""
 STOPPING = "I must stop thinking now. I will give the answer itself first, and be brief."
+ANSWER_PROBE = "\n\n**Final Answer**\n\\boxed{"
+"""How reasoning models are taught to end a thought. It and what follows it are thrown away."""
 NOTES_SO_FAR = "My notes so far:\n{trace}"
 
 # To end a thought or a run, as the user.

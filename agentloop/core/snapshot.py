@@ -11,6 +11,7 @@ from ..request import PLAIN_TEMPLATE, ModelInfo, ToolSchema
 from ..util.text import estimate_tokens
 from .budget.ledger import Amount, Room
 from .budget.limits import DEFAULT_CEILING
+from .effort import allowance_for, effort_of
 from .pace import time_reserve
 from .spec import FINAL_RESULT, AgentSpec
 from .state import State
@@ -62,6 +63,8 @@ class Snapshot:
     @property
     def thinking_left(self) -> float:
         allowance = self.state.budget.reasoning_tokens or math.inf
+        if self.model.ignores_effort:
+            allowance = min(allowance, allowance_for(effort_of(self.state)))
         return allowance - self.state.turn.usage.reasoning_tokens
 
     @property

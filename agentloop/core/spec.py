@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from ..messages import Message
 from ..request import ModelInfo, ToolSchema
+from ..thinking import ThinkingPolicy
 from .facts import Started
 
 FINAL_RESULT = "final_result"
@@ -27,6 +28,12 @@ class ToolSpec:
     polls: bool = False
     folder: str = ""
     """The root that it acts in, if that is not the working directory."""
+
+
+@dataclass(frozen=True)
+class Confidence:
+    call: float = ThinkingPolicy.call_confidence
+    answer: float = ThinkingPolicy.answer_confidence
 
 
 class Overrides(TypedDict, total=False):
@@ -55,6 +62,7 @@ class AgentSpec:
     unpriced: tuple[str, ...] = ()
     """The models with no known price that it or its sub-agents may use."""
     allows_empty_answer: bool = False
+    confidence: Confidence = Confidence()
 
     def start(
         self, messages: Sequence[Message], overrides: Overrides, labels: dict[str, Any], trace: str

@@ -25,10 +25,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, get_args
 
-from ..messages import Cause, Message, Reasoning, Recovery, ToolCall, Usage
-from ..request import Fault, ModelInfo, Reply
+from ..messages import ROUTINE, Cause, Message, Reasoning, Recovery, ToolCall, Usage
+from ..request import Fault, ModelInfo, Reply, Trial
 from ..thinking import Repetition
 from ..util.text import clip
 from . import facts, prompts
@@ -57,6 +57,7 @@ class Turn:
     """The step being asked for: what its attempts have produced and been told so far."""
 
     tool_choice: str | None = None
+    effort: str | None = None
     usage: Usage = field(default_factory=Usage)
     tried: Counter[tuple[str, str]] = field(default_factory=Counter)
     trace: str = ""
@@ -74,6 +75,15 @@ class Turn:
     back_off: Fault | None = None
     ended_by_itself: bool = False
     """The server said that `text` was finished, though it came to exactly the limit."""
+    trial: Trial | None = None
+    """The draft or probe that is due."""
+    calls_tried: int = 0
+    """How many trials have come to calls that were not kept, and then the last of those."""
+    last_calls: tuple[ToolCall, ...] = ()
+
+    def choose(self, fact: facts.Chosen) -> None:
+        self.tool_choice = fact.tool_choice or self.tool_choice
+        self.effort = fact.effort or self.effort
 
     def times(self, cause: str | None = None, remedy: str | None = None) -> int:
         tried = self.tried.items()
@@ -146,6 +156,8 @@ class State:
         self.pace: Pace | None = None
         self.max_tokens: int | None = None  # raised by a recovery
         self.window: int | None = None  # inferred, where the server does not say
+        self.repeated_prompt: Reply | None = None  # the last trial that could have been cached
+        self.thinks_nothing = False  # it has been left to think, and never has
 
         # How the work is going.
         self.forced = started.tool_choice  # "auto" once a forced call has been made
@@ -153,6 +165,7 @@ class State:
         self.stale_steps = 0  # in a row, with no call or result that was new
         self._seen_calls: set[int] = set()
         self.printed_calls = 0
+        self.steps_missed = 0  # in a row, whose trials came to calls and none was kept
 
         for message in started.messages:
             self._say(message)
@@ -180,8 +193,8 @@ class State:
                 self.context.compact(fact)
                 self.reply = None
                 self._note_compaction(fact)
-            case facts.Chosen(tool_choice):
-                self.turn.tool_choice = tool_choice
+            case facts.Chosen():
+                self.turn.choose(fact)
             case facts.Held():
                 self.calls.hold(fact)
             case facts.Decided(call_id):
@@ -277,11 +290,10 @@ class State:
         self.pace = pace_after(reply, self.pace)
         if request.summary_before is not None:
             return
-        if reply.recanted:
-            self.traces.append(self.turn.text)
-        if reply.reasoning:
-            joined = request.continues and not reply.restarted
-            self.traces.append(("" if joined or not self.traces else "\n\n") + reply.reasoning)
+        if not request.trial:
+            self._add_to_traces(reply, is_joined=request.continues and not reply.restarted)
+        elif self.turn.tried and not (reply.fault or reply.usage.totals_estimated):
+            self.repeated_prompt = reply
         if reply.fault and reply.fault.prompt_tokens:
             self.context.calibrate(request, reply.fault.prompt_tokens)
         elif (count := reply.usage.input_tokens) and not reply.usage.totals_estimated:
@@ -290,9 +302,26 @@ class State:
             if not self.prompt_dropped:
                 self.context.calibrate(request, count)
 
+    def _add_to_traces(self, reply: Reply, is_joined: bool) -> None:
+        if reply.recanted:
+            self.traces.append(self.turn.text)
+        if reply.reasoning:
+            self.traces.append(("" if is_joined or not self.traces else "\n\n") + reply.reasoning)
+
+    def _follow_trials(self, remedy: str) -> None:
+        turn = self.turn
+        turn.trial = next((each for each in get_args(Trial) if each == remedy), None)
+        if self.reply and (self.reply.tool_calls or self.reply.truncated):
+            is_a_call = self.request and self.request.trial != "answer_probe"
+            turn.calls_tried += bool(is_a_call)
+            turn.last_calls = () if self.reply.truncated else self.reply.tool_calls
+
     def _recover(self, fact: facts.Recovered) -> None:
         turn, cause, remedy = self.turn, fact.recovery.cause, fact.recovery.remedy
-        self.recoveries.append(fact.recovery)
+        if cause in ROUTINE:
+            self._follow_trials(remedy)
+        else:
+            self.recoveries.append(fact.recovery)
         turn.tried[cause, remedy] += 1
         self._keep(fact.keep)
         if remedy == "close_thought" or (remedy == "wrap_up" and turn.trace):
@@ -344,7 +373,7 @@ class State:
 
     def _fall_back(self) -> None:
         self.model += 1
-        self.model_info = self.window = self.pace = None
+        self.model_info = self.window = self.pace = self.repeated_prompt = None
         self.context.forget_counts()
 
     def _note_compaction(self, fact: facts.Compacted) -> None:
@@ -375,8 +404,16 @@ class State:
         choice = self.turn.tool_choice or self.forced or "auto"
         self.calls = Calls({call.id: call.copy() for call in calls}, choice)
         self.answer = None if calls else text
+        self._learn_from_step()
         self.turn = Turn()
         self.reply = None
+
+    def _learn_from_step(self) -> None:
+        if self.request and self.request.trial:
+            self.steps_missed = 0
+            return
+        self.steps_missed += bool(self.turn.calls_tried)
+        self.thinks_nothing = not self.usage.reasoning_tokens
 
     def _reasoning(
         self, trace: str, calls: tuple[ToolCall, ...], fact: facts.Accepted

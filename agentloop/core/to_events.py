@@ -16,7 +16,7 @@ def add_with_events(record: Record, entry: facts.Entry) -> list[events.Event]:
         return []
     state = record.states[path]
     agent, older_recoveries = state.started.agent, len(state.recoveries)
-    shown = state.turn.text + (state.reply.text if state.reply else "")
+    shown = state.turn.text + (state.reply.text if state.reply and _is_streamed(state) else "")
     about_a_call = _call_events(state, fact, path)  # a step's last result closes its calls
     record.add(entry)
     told = [*_correction(state, fact, shown, path), *about_a_call, *_news(record, fact, path)]
@@ -31,9 +31,14 @@ def replay(record: Record, entry: facts.Entry) -> list[events.Event]:
     heard: list[events.Event] = []
     if isinstance(fact, facts.Replied):
         state, reply = record.states[path], fact.reply
-        if state.request and state.request.summary_before is None:
+        if _is_streamed(state):
             heard = [events.of_delta(*each, state.started.agent, path) for each in deltas_of(reply)]
     return heard + add_with_events(record, entry)
+
+
+def _is_streamed(state: State) -> bool:
+    """No one hears a summary, a draft or a probe."""
+    return bool(state.request and state.request.summary_before is None and not state.request.trial)
 
 
 def _correction(state: State, fact: facts.Fact, shown: str, path: str) -> list[events.Event]:

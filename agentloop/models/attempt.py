@@ -230,9 +230,19 @@ class Attempt:
             self.dialect_change = {"prefill": None}
         elif reader.rendered_prompt and self.sent.dialect.shows_prompt:
             self.dialect_change = {"prefill_checked": True}
+        self.dialect_change |= self._learned_of_logprobs(reply)
         if reply.truncated and not reply.fault and (stop := reader.check_cut_thought()):
             return replace(reply, hung_up=stop.cause, hung_up_because=stop.reason)
         return reply
+
+    def _learned_of_logprobs(self, reply: Reply) -> DialectChange:
+        dialect = self.sent.dialect
+        were_asked_for = self.sent.request.trial and dialect.auto_method == "probes"
+        if not were_asked_for or reply.confidence is not None or reply.fault:
+            return {}
+        if reply.usage.output_tokens < 2 or reply.usage.totals_estimated:
+            return {}  # too little to tell by
+        return {"streams_logprobs" if dialect.streams else "gives_logprobs": False}
 
     def _bad_ending(self) -> Fault | None:
         reader = self._reader

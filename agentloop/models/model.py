@@ -16,7 +16,7 @@ from ..markup.families import family_of, trace_markers
 from ..messages import Message, Usage
 from ..request import Fault, Listener, ModelInfo, Price, Reply, Request
 from ..telemetry.logs import log
-from ..thinking import ThinkingPolicy
+from ..thinking import AUTO, ThinkingPolicy
 from ..util.aio import loop_scope
 from ..util.secrets import keep_settings
 from ..util.text import encodable, estimate_tokens
@@ -139,6 +139,7 @@ class Model:
         self._template_page = (PROVIDERS["llama.cpp"] if may_be_llama else row).template_page
         self._catalogue_read = self._prices_read = self._published_price = False
         self._before_refusal: dict[str, Dialect] = {}
+        self._told_method = ""
         self._owner = ""  # as its catalogue names the kind of server
         self._must_ask_about_prefill = row.appends_prefill
 
@@ -146,11 +147,18 @@ class Model:
         dialect = replace(row.dialect, **self._chosen)
         if row.cannot_continue and re.search(row.cannot_continue, self.name, re.IGNORECASE):
             dialect = replace(dialect, prefill=None)
+        if row.heeds_effort_for and not re.search(row.heeds_effort_for, self.name, re.IGNORECASE):
+            dialect = replace(dialect, heeds_effort=False)
         is_usual = dialect.family == Dialect.family
         return replace(dialect, family=family_of(self.name)) if is_usual else dialect
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, provider={self.endpoint.provider.name!r})"
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What was chosen that shapes its replies."""
+        return {"name": self.name, "api": self.api, **self._chosen, **self._extra_body}
 
     @property
     def info(self) -> ModelInfo:
@@ -161,6 +169,8 @@ class Model:
             continues=self.dialect.continues_thoughts,
             continues_answers=self.dialect.prefill in ("partial", "prefix"),
             streams=self.dialect.streams,
+            auto_method=self.dialect.auto_method,
+            ignores_effort=not self.dialect.heeds_effort or self.dialect.efforts == (),
             price=self.price,
             retries=_USUAL_RETRIES if self._retries is None else self._retries,
             template_tokens=self.dialect.template_tokens
@@ -216,8 +226,7 @@ class Model:
         if request.prefill and self._must_ask_about_prefill:
             await self._ask_about_prefill(request.prefill.form)
         sent = prepare(self._api, request, self.dialect, self._extra_body)
-        if request.effort and sent.effort not in (request.effort, None) and not request.hurried:
-            log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent.effort)
+        self._tell_of_effort(request, sent.effort)
         unchecked = self.dialect.prefill == "open_turn" and not self.dialect.prefill_checked
         if sent.request.prefill and unchecked:
             began = monotonic()
@@ -226,6 +235,13 @@ class Model:
             return await self.attempt(request.later(monotonic() - began), listener, encoder, policy)
         attempt = Attempt(self._attempt_settings(), sent, listener, policy)
         return await self._send(request, attempt, encoder)
+
+    def _tell_of_effort(self, request: Request, sent: str | None) -> None:
+        if request.effort == AUTO and self._told_method != self.dialect.auto_method:
+            self._told_method = self.dialect.auto_method
+            log("info", "auto_method", model=self.name, method=self._told_method)
+        elif request.effort and sent not in (request.effort, None) and not request.hurried:
+            log("info", "effort_changed", model=self.name, asked=request.effort, sent=sent)
 
     async def _check_prefill(
         self, request: Request, listener: Listener | None, encoder: Encoder | None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..markup.families import Family, add_family
-from ..request import PLAIN_TEMPLATE
+from ..request import PLAIN_TEMPLATE, AutoMethod
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,14 @@ class Dialect:
     """"always" sends `reasoning_content` with every assistant turn, even if it is empty."""
     efforts: tuple[str, ...] | None = None
     """The efforts that the model takes. None means unknown; empty means none at all."""
+    heeds_effort: bool = True
+    """False if it takes a level and does nothing with it, so that the client holds the thought."""
+    takes_trials: bool = True
+    """False once a draft or a probe has been refused."""
+    gives_logprobs: bool = True
+    logprobs_field: str = "top_logprobs"
+    streams_logprobs: bool = True
+    """False if its parser keeps some back from a stream, so that trials are asked for whole."""
     thinking_off: dict[str, Any] = field(default_factory=dict)
     """Body fields that turn thinking off. Without them, the lowest effort is sent."""
     thinking_on: dict[str, Any] = field(default_factory=dict)
@@ -74,6 +82,13 @@ class Dialect:
     def continues_thoughts(self) -> bool:
         return self.prefill in ("fields", "tags", "open_turn")
 
+    @property
+    def auto_method(self) -> AutoMethod:
+        can_skip_thought = self.continues_thoughts or self.thinking_off.keys() - self.dropped
+        if not (self.takes_trials and can_skip_thought):
+            return "efforts"
+        return "probes" if self.continues_thoughts and self.gives_logprobs else "drafts"
+
 
 @dataclass(frozen=True)
 class Provider:
@@ -95,6 +110,8 @@ class Provider:
     """Where it says what its chat template can render, as llama-server does."""
     cannot_continue: str | None = None
     """Found in the names of models for which it takes a prefill and ignores it."""
+    heeds_effort_for: str | None = None
+    """Found in the names of the only models for which a level means anything."""
     appends_prefill: bool = False
     """It adds a prefill to the end of the prompt, where a template may have opened the trace."""
 
@@ -136,6 +153,7 @@ for _row in (
             prefill="fields", thinking_off=_TEMPLATE_SWITCH, forcing="required",
             thinking_budget_field="thinking_budget_tokens", keep_alive=False,
             template_tokens=_DEFAULT_SYSTEM_PROMPT,
+            logprobs_field="n_probs",  # it refuses `logprobs` in a stream with tools
         ),
         catalogue="models", template_page="../props", needs_key=False,
     ),
@@ -157,7 +175,7 @@ for _row in (
     Provider(
         "ollama", "http://127.0.0.1:11434/v1", "OLLAMA_API_KEY",
         Dialect(prefill="open_turn", forcing="none", template_tokens=_DEFAULT_SYSTEM_PROMPT),
-        catalogue="/api/ps", catalogue_lists_all=False, needs_key=False,
+        catalogue="/api/ps", catalogue_lists_all=False, needs_key=False, heeds_effort_for="gpt-oss",
     ),
     Provider(
         "lmstudio", "http://127.0.0.1:1234/v1", "LM_API_TOKEN",

@@ -277,6 +277,18 @@ def _withhold_reasoning(refusal: Refusal, sent: Outgoing) -> DialectChange | Non
     return {"reasoning_back": "never"} if sent_any and not sent.request.prefill else None
 
 
+def _do_without_logprobs(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
+    if not (sent.request.trial and sent.dialect.auto_method == "probes"):
+        return None
+    only_in_streams = sent.dialect.streams and "stream" in refusal.text
+    return {"streams_logprobs" if only_in_streams else "gives_logprobs": False}
+
+
+def _stop_trials(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
+    refused = refusal.status in (400, 422) and not refusal.is_overflow
+    return {"takes_trials": False} if refused and sent.request.trial else None
+
+
 def _stop_prefilling(refusal: Refusal, sent: Outgoing) -> DialectChange | None:
     named = re.search("prefill|continue_final|assistant", refusal.text)
     refused = named or (refusal.status in (400, 422) and not refusal.is_overflow)
@@ -303,6 +315,7 @@ _CHANGES: tuple[tuple[str, Callable[[Refusal, Outgoing], DialectChange | None]],
         r"|maximum|fewer|lower|reduce|between|\[1,|[<>])",
         _lower_limit,
     ),
+    (r".*(?:logprobs|n_probs)", _do_without_logprobs),
     (_NO_TOOLS, _send_tools_as_text),
     (_NO + r".*tool.choice", _weaken_forcing),
     (_NO, _drop_field),
@@ -320,6 +333,7 @@ _CHANGES: tuple[tuple[str, Callable[[Refusal, Outgoing], DialectChange | None]],
     (r".*(?:roles must alternate|role 'user' after role 'tool')", _alternate_roles),
     (_NO_TOOL_TURNS, _send_calls_as_text),
     (r"(?=.*call id).*length of 9", _set(short_call_ids=True)),
+    (r"", _stop_trials),
     (r"", _stop_sending_none),
     (r"", _stop_prefilling),
     (r"", _keep_thinking),

@@ -8,13 +8,14 @@ from typing import Any
 
 from ..context import Hooks
 from ..core.budget.limits import Budget
+from ..core.spec import Confidence
 from ..models import Model
 from ..request import ToolSchema
-from ..thinking import ThinkingPolicy
+from ..thinking import EACH_STEP, ThinkingPolicy
 from ..tools.output import Output
 from ..tools.tool import BaseTool, ToolSource
 
-Effort = str | ThinkingPolicy | None
+Effort = str | ThinkingPolicy | Callable[..., Any] | None
 Choice = str | Callable[..., Any]
 """A keyword, a tool's name, or a function to ask at each step."""
 
@@ -69,5 +70,12 @@ class SubAgent(BaseTool):
 
 
 def level_of(effort: Effort) -> str | None:
-    """The effort that the server is asked for."""
-    return effort.effort if isinstance(effort, ThinkingPolicy) else effort
+    """The effort as a journal holds it."""
+    if isinstance(effort, ThinkingPolicy):
+        return effort.effort
+    return EACH_STEP if callable(effort) else effort
+
+
+def confidence_of(effort: Effort) -> Confidence:
+    policy = effort if isinstance(effort, ThinkingPolicy) else ThinkingPolicy()
+    return Confidence(policy.call_confidence, policy.answer_confidence)

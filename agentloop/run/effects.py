@@ -50,6 +50,12 @@ class Choose(Callback[str]):
 
 
 @dataclass
+class ChooseEffort(Callback[str]):
+    name = "choose_effort"
+    context: RunState
+
+
+@dataclass
 class NeedsApproval(Callback[bool | facts.ToolFinished]):
     """Gives the call's result instead, if its arguments are not valid."""
 
@@ -109,6 +115,6 @@ class AfterTool(Callback[facts.ToolFinished]):
 
 
 ALL: tuple[type[Effect[Any]], ...] = (
-    Describe, Ask, Choose, NeedsApproval, Approve, RunTool, Check,
+    Describe, Ask, Choose, ChooseEffort, NeedsApproval, Approve, RunTool, Check,
     BeforeRequest, AfterReply, BeforeTool, AfterTool,
 )  # fmt: skip

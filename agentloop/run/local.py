@@ -21,7 +21,7 @@ from ..messages import ToolCall
 from ..models.apis.encoder import Encoder
 from ..request import Listener
 from ..telemetry import observe
-from ..thinking import ThinkingPolicy
+from ..thinking import SERVERS_OWN, ThinkingPolicy
 from ..tools import execute
 from ..tools.output import Objection
 from ..tools.tool import by_name
@@ -29,14 +29,15 @@ from ..util.aio import call_off_loop, call_on_loop
 from ..util.secrets import without_keys
 from ..util.text import clip, encodable
 from . import effects, waits
-from .config import AgentConfig, SubAgent, level_of
-from .options import checked_choice
+from .config import AgentConfig, SubAgent, confidence_of, level_of
+from .options import checked_choice, checked_level
 
 T = TypeVar("T")
 _GRACE_SECONDS = 1  # so that an answer that came just in time can still be checked
 _CALLBACKS = {
     "check": "A validator",
     "choose": "The tool_choice function",
+    "choose_effort": "The reasoning_effort function",
     "needs_approval": "An approval rule",
 }
 
@@ -122,6 +123,7 @@ class LocalRuntime:
             checks_answers=config.output.is_checked,
             has_hooks=bool(config.hooks),
             allows_empty_answer=config.allow_empty_answer,
+            confidence=confidence_of(config.effort),
         )
 
     async def _unpriced(self) -> tuple[str, ...]:
@@ -150,6 +152,11 @@ class LocalRuntime:
         if isinstance(chooser := self._config.tool_choice, str):
             return "auto"  # a function that was given to one run is not in its journal
         return checked_choice(await call_on_loop(chooser, effect.context), self._names())
+
+    async def _choose_effort(self, effect: effects.ChooseEffort) -> str:
+        chooser = self._config.effort  # which is no function if one was given only to the run
+        level = await call_on_loop(chooser, effect.context) if callable(chooser) else None
+        return checked_level(level) or SERVERS_OWN
 
     async def _needs_approval(self, effect: effects.NeedsApproval) -> bool | facts.ToolFinished:
         tool = self._tools[effect.call.name]

@@ -95,9 +95,7 @@ class Loop:
                 check = effects.Check(self._context(), answer, seconds=self._limit())
                 await self._record(await self._perform(check))
             case commands.Choose():
-                so_far = RunState.of(self._context(), self.state.messages)
-                choice = await self._perform(effects.Choose(so_far, seconds=self._limit()))
-                await self._record(facts.Chosen(choice))
+                await self._choose(command)
             case commands.BackOff(seconds):
                 await self._sleep(seconds)
                 self._has_waited = True
@@ -106,6 +104,16 @@ class Loop:
                 self._room_poll = min(self._room_poll * 1.5, _LONGEST_ROOM_POLL)
             case fact:
                 await self._record(fact)
+
+    async def _choose(self, command: commands.Choose) -> None:
+        so_far, seconds = RunState.of(self._context(), self.state.messages), self._limit()
+        if command.what == "effort":
+            effort = await self._perform(effects.ChooseEffort(so_far, seconds=seconds))
+            await self._record(facts.Chosen(effort=effort))
+        else:
+            await self._record(
+                facts.Chosen(await self._perform(effects.Choose(so_far, seconds=seconds)))
+            )
 
     # A request. The loop is its `Listener`.
 
@@ -134,7 +142,8 @@ class Loop:
             await self._store_or_take_back(facts.Replied(Reply(fault=unsent)))
 
     async def on_deltas(self, deltas: list[Delta]) -> None:
-        if (publish := self.run.publish) and self._asking and not self._asking.request.is_summary:
+        request = self._asking and self._asking.request
+        if (publish := self.run.publish) and request and not (request.is_summary or request.trial):
             for kind, text in deltas:
                 await publish(events.of_delta(kind, text, self.spec.name, self.path))
 

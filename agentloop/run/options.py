@@ -16,7 +16,7 @@ from ..errors import ConfigError
 from ..history import Prompt, conversation
 from ..messages import Message
 from ..request import EFFORTS
-from ..thinking import ThinkingPolicy
+from ..thinking import AUTO, ThinkingPolicy
 from ..tools.signature import classes_of
 from ..tools.tool import BaseTool, Tool
 from ..util.text import encodable
@@ -131,12 +131,25 @@ def _refuse_unknown(options: Mapping[str, object], known: Any) -> None:
 
 
 def checked_effort(effort: Effort) -> Effort:
-    if (level := level_of(effort)) not in (None, *EFFORTS):
-        raise ConfigError(
-            f"reasoning_effort must be one of {', '.join(EFFORTS)}, or a "
-            f"{ThinkingPolicy.__name__}, not {level!r}."
-        )
+    if isinstance(effort, type):
+        raise ConfigError(f"reasoning_effort takes an instance: write {effort.__name__}().")
+    if isinstance(effort, ThinkingPolicy):
+        checked_level(effort.effort)
+        for bar in (effort.call_confidence, effort.answer_confidence):
+            if not (isinstance(bar, int | float) and 0 < bar <= 1):
+                raise ConfigError(f"A confidence is above 0 and at most 1, not {bar!r}.")
+    elif not callable(effort):
+        checked_level(effort)
     return effort
+
+
+def checked_level(level: object) -> str | None:
+    if level is None or (isinstance(level, str) and level in (AUTO, *EFFORTS)):
+        return level
+    raise ConfigError(
+        f"reasoning_effort must be one of {', '.join((AUTO, *EFFORTS))}, a function that returns "
+        f"one, or a {ThinkingPolicy.__name__}, not {level!r}."
+    )
 
 
 def settled_choice(config: AgentConfig, choice: ToolChoice) -> Choice:

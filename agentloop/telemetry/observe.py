@@ -166,6 +166,8 @@ class Chat(Operation):
                 "gen_ai.request.max_tokens": request.max_tokens,
                 "gen_ai.request.stream": self._streams,
                 "gen_ai.request.reasoning.level": request.effort,
+                "agentloop.trial": request.trial,
+                "agentloop.confidence": reply.confidence,
                 "gen_ai.response.id": reply.id[:200],
                 "gen_ai.response.model": reply.model[:200],
                 "gen_ai.response.finish_reasons": [finish[:50]],

@@ -80,9 +80,11 @@ class TemporalAgent(Generic[OutputT]):
         self._refuse_what_cannot_travel(settings.deps, settings.budget)
         if not isinstance(settings.tool_choice, str) and settings.tool_choice != config.tool_choice:
             raise ConfigError("On Temporal, a tool_choice function must be the Agent's own.")
-        has_policy = any(isinstance(e, ThinkingPolicy) for e in (settings.effort, config.effort))
-        if has_policy and settings.effort is not config.effort:
-            raise ConfigError("On Temporal, a ThinkingPolicy is the Agent's own, for all its runs.")
+        is_code = isinstance(config.effort, ThinkingPolicy) or not isinstance(settings.effort, str)
+        if is_code and settings.effort is not config.effort:
+            raise ConfigError(
+                "On Temporal, a ThinkingPolicy or an effort function is the Agent's own."
+            )
         run_id = settings.run_id
         start = Start(
             config.name,

@@ -18,6 +18,7 @@ class Attempt:
     is_summary: bool
     before: list[Recovery]
     """The recoveries that led to it."""
+    trial: str | None = None
     reply: Reply = field(default_factory=Reply)
     seconds: float = 0
 
@@ -69,7 +70,9 @@ def timeline(source: Record) -> Timeline:
                 if not steps or steps[-1].accepted:
                     steps.append(Step())
                 is_summary = fact.summary_before is not None
-                steps[-1].attempts.append(Attempt(fact.max_tokens, at, is_summary, unreported))
+                steps[-1].attempts.append(
+                    Attempt(fact.max_tokens, at, is_summary, unreported, fact.trial)
+                )
             case facts.Replied(reply):
                 attempt = steps[-1].attempts[-1]
                 attempt.reply, attempt.seconds = reply, at - attempt.at

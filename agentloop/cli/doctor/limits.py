@@ -26,10 +26,18 @@ def check_allowance(model: Model, answer: Reply) -> Finding:
 
 
 def check_effort(model: Model) -> Finding | None:
-    if model.template.heeds_effort:
-        return None
-    seen = "the chat template ignores every effort but 'none'"
-    return Finding("note", "effort", seen, "To think less, set Budget(reasoning_tokens=...).")
+    seen = f"'auto' {_AUTO_METHODS[model.info.auto_method]}"
+    if not model.info.ignores_effort:
+        return Finding("ok", "effort", seen)
+    fix = "None needed: agentloop holds the thought to an allowance for each level."
+    return Finding("note", "effort", f"the server ignores every level but 'none'; {seen}", fix)
+
+
+_AUTO_METHODS = {
+    "probes": "drafts calls and probes thoughts, by prefill and logprobs",
+    "drafts": "keeps a call if two drafts without thinking agree",
+    "efforts": "asks for a low effort after tools that worked",
+}
 
 
 def check_template_size(model: Model, reply: Reply) -> Finding | None:

@@ -31,6 +31,9 @@ def recover(
     keep: facts.Keep = "draft",
     **changes: Any,
 ) -> facts.Recovered:
+    request = snapshot.state.request
+    if snapshot.state.reply and request and request.trial and keep in ("reply", "trace"):
+        keep = "draft"  # what a trial wrote is no part of the thought
     usage = snapshot.state.reply.usage if snapshot.state.reply else Usage()
     kept = {"reply": usage.output_tokens, "trace": usage.reasoning_tokens}.get(keep, 0)
     recovery = Recovery(cause, remedy, detail, usage, usage.total_tokens - kept)
@@ -114,7 +117,8 @@ def partial_answer(snapshot: Snapshot, limit: Cause) -> facts.Accepted | None:
     """The whole sentences of an answer that a limit has cut, where no other can be asked for."""
     reply, (_, text) = snapshot.state.reply, snapshot.state.draft()
     assert reply
-    if reply.tool_calls or reply.restarted or snapshot.spec.checks_answers:
+    is_trial = snapshot.state.request and snapshot.state.request.trial
+    if reply.tool_calls or reply.restarted or is_trial or snapshot.spec.checks_answers:
         return None
     if may_begin_a_call(text) or is_spill(text):
         return None

@@ -7,6 +7,7 @@ import re
 from ...request import Reply
 from .. import facts, prompts
 from ..snapshot import Snapshot
+from ..trials import after_pause, after_trial
 from .actions import Verdict, close_thought, exhausted, partial_answer, recover
 from .failed import after_dropped_prompt, after_fault
 from .finished import after_clean_stop
@@ -18,7 +19,8 @@ _ENDED = re.compile(r"[.!?。！？`})\]]\s*\Z")
 def judge(snapshot: Snapshot) -> Verdict:
     state, reply = snapshot.state, snapshot.state.reply
     assert reply and state.request
-    if reply.fault:
+    trial = state.request.trial
+    if reply.fault and not (trial and reply.fault.kind == "bad_call"):
         return after_fault(snapshot, reply.fault)
     if (before := state.request.summary_before) is not None:
         return facts.Compacted("summary", before, reply.text.strip() or prompts.NO_SUMMARY)
@@ -26,9 +28,13 @@ def judge(snapshot: Snapshot) -> Verdict:
         return _after_time_ran_out(snapshot)
     if state.prompt_dropped:
         return after_dropped_prompt(snapshot, reply)
+    if trial:
+        return after_trial(snapshot, reply, trial)
     if _lost_its_place(snapshot, reply) or _added_nothing(snapshot, reply):
         return after_restart(snapshot, reply)
-    if reply.hung_up:
+    if reply.hung_up == "pause":
+        return after_pause(snapshot)
+    if reply.hung_up in ("repetition", "allowance"):
         return close_thought(snapshot, reply.hung_up, reply.hung_up_because)
     if reply.truncated:
         return after_cut(snapshot, reply)

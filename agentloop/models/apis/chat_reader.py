@@ -42,7 +42,7 @@ class ChatReader(Reader):
         # This runs for every token. Neighbouring pieces of one kind are passed on together.
         thought: list[str] = []
         said: list[str] = []
-        form = ""
+        form, is_trial = "", self.request.trial
         for document in documents:
             if self.frames.whole:
                 document = self._as_chunk(document)
@@ -59,6 +59,8 @@ class ChatReader(Reader):
             choice = choices[0]
             if reason := choice.get("finish_reason"):
                 self._finish(str(reason), choice, document)
+            if is_trial and (logprobs := choice.get("logprobs")):
+                self.confidence.read(logprobs)
             if not (delta := choice.get("delta") or choice.get("message")):
                 continue
             piece = delta.get("reasoning_content") or delta.get("reasoning")

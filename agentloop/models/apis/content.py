@@ -55,7 +55,12 @@ class Content:
         allowance: float | None = request.reasoning_tokens
         if allowance and dialect.thinking_budget_field and not dialect.continues_thoughts:
             allowance = allowance * _BENEFIT_OF_DOUBT + 32
-        self._watchers = Watchers("" if prefill.closed else prefill.reasoning, allowance, policy)
+        self._watchers = Watchers(
+            "" if prefill.closed else prefill.reasoning,
+            allowance,
+            None if request.trial else policy,
+            request.pause_after,
+        )
         self._watched = 0  # how many pieces of the thought they have seen
 
     def _new_splitter(self) -> TraceSplitter:
@@ -138,6 +143,8 @@ class Content:
 
     def watch(self, pieces: int, has_calls: bool) -> Stop | None:
         """Why the thinking so far calls for hanging up, if it does."""
+        if self._request.trial in ("draft", "call_probe") and not has_calls and self._is_prose():
+            return Stop("prose")
         if not self.is_thinking:
             is_spilling = self._may_spill and not has_calls and self._take_back_spill(pieces)
             return Stop("allowance") if is_spilling else None
@@ -152,6 +159,11 @@ class Content:
             return stop
         # The allowance is left to the core, which now has the server's own count.
         return Stop("repetition") if self._watchers.is_repeating() else None
+
+    def _is_prose(self) -> bool:
+        """Whether the text has begun as no call would."""
+        start = "".join(self.said[:16]).lstrip()
+        return bool(start) and start[0] not in "<[{]`" and not self._prefill.opens_call
 
     def output_tokens(self, pieces: int) -> int:
         return max(pieces, (self.thought_bytes + self.said_bytes) // BYTES_PER_TOKEN)

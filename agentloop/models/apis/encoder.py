@@ -10,9 +10,11 @@ from pydantic_core import to_json
 
 from ...messages import Message
 from ...request import EFFORTS, Request, ToolSchema
+from ...thinking import AUTO
 from ..providers import Dialect
 from . import prefill, text_tools
 from .base import Api
+from .confidence import trial_settings
 
 
 class Outgoing(NamedTuple):
@@ -31,6 +33,8 @@ class Outgoing(NamedTuple):
 
 def prepare(api: Api, request: Request, dialect: Dialect, extra_body: dict[str, Any]) -> Outgoing:
     """Say what a request means in the forms that this server takes."""
+    if request.trial and not dialect.streams_logprobs:
+        dialect = replace(dialect, streams=False)
     tools, without_thought = request.tools, request.hurried or request.effort == "none"
     request = _in_supported_forms(request, dialect, without_thought)
     switch, effort = _thinking_settings(request, dialect, without_thought)
@@ -42,6 +46,9 @@ def prepare(api: Api, request: Request, dialect: Dialect, extra_body: dict[str, 
     # A user's fields can turn thinking off, but not keep it on in a step that must not think.
     for fields in (extra_body, switch) if without_thought else (switch, extra_body):
         _merge(settings, fields)
+    if request.trial:
+        settings |= trial_settings(request, dialect)
+        settings.pop(dialect.seed_field or "", None)  # or two drafts could not differ
     opened = request.prefill and request.prefill.opens_call
     as_text = bool(tools and (dialect.tool_format == "text" or opened))
     return Outgoing(request, dialect, settings, effort, api, tools, as_text)
@@ -70,7 +77,8 @@ def _thinking_settings(
     """The fields that switch thinking on or off, and the effort to send."""
     if not without_thought:
         on = dialect.thinking_on if request.effort else {}
-        return on, nearest_effort(request.effort, dialect.efforts)
+        level = None if request.effort == AUTO else request.effort
+        return on, nearest_effort(level, dialect.efforts)
     off = {key: value for key, value in dialect.thinking_off.items() if key not in dialect.dropped}
     return off, None if off else nearest_effort("none", dialect.efforts)
 

@@ -15,6 +15,7 @@ from ...thinking import Stop, ThinkingPolicy
 from ...util.text import encodable
 from ..providers import Dialect
 from .call_filter import CallFilter
+from .confidence import Confidence
 from .content import Content
 from .prefill import is_heeded
 from .sse import LARGEST_DOCUMENT, BadReply, Frames
@@ -57,6 +58,7 @@ class Reader:
         self.usage: dict[str, Any] = {}
         self.calls: list[DraftCall] = []
         self.opaque: dict[str, Any] = {}
+        self.confidence = Confidence()
         self.pieces = 0
         """How many bits of output have come. Each is at least a token."""
 
@@ -176,6 +178,7 @@ class Reader:
             form=self.content.form,
             origin=origin,
             opaque=self.opaque or None,
+            confidence=self.confidence.of(usage.output_tokens),
             restarted=restarted,
             recanted=self.content.recanted and bool(self.request.prefill),
             id=self.id,

@@ -33,7 +33,7 @@ class Template(NamedTuple):
         )
 
     def changes_to(self, dialect: Dialect) -> dict[str, Any]:
-        changes: dict[str, Any] = {}
+        changes: dict[str, Any] = {"heeds_effort": self.heeds_effort}
         if dialect.tool_format != "native" and not (self.shows_tools and self.shows_calls):
             changes |= {"tool_format": "text", "takes_tools": self.shows_tools}
         if dialect.thinking_off and _THINKING_VARIABLE.search(self.source):

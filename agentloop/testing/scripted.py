@@ -1,4 +1,4 @@
-"""Test an agent with no server."""
+"""A model that plays a script."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from .errors import ConfigError, ModelError
-from .messages import ToolCall, Usage
-from .models import Model
-from .models.apis.encoder import Encoder
-from .request import Listener, Reply, Request, deltas_of
-from .thinking import ThinkingPolicy
-
-__all__ = ["Scripted", "ScriptedModel", "call"]
+from ..errors import ConfigError, ModelError
+from ..messages import ToolCall, Usage
+from ..models import Model
+from ..models.apis.encoder import Encoder
+from ..request import Listener, Reply, Request, deltas_of
+from ..thinking import ThinkingPolicy
 
 Scripted = str | ToolCall | Sequence[ToolCall] | Reply
 
@@ -82,6 +80,8 @@ def _as_reply(line: Scripted) -> Reply:
 def _watched(reply: Reply, request: Request, policy: ThinkingPolicy) -> Reply:
     """Feed the policy the reasoning word by word, and hang up where it says."""
     watcher, thought = policy.watch(request.prefill.reasoning if request.prefill else ""), ""
+    if not watcher:
+        return reply
     for word in re.findall(r"\s*\S+|\s+", reply.reasoning):
         thought += word
         if reason := watcher.feed(word, len(thought) // 4):

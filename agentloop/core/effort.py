@@ -1,0 +1,33 @@
+"""How hard a step thinks: the effort that is asked for, and the allowance that stands in for it."""
+
+from __future__ import annotations
+
+import math
+
+from ..thinking import ALLOWANCES, AUTO, EACH_STEP, SERVERS_OWN
+from .state import State
+
+
+def effort_of(state: State) -> str | None:
+    """A level, "auto", or None to leave it to the server."""
+    effort = state.turn.effort or state.started.effort
+    return None if effort in (EACH_STEP, SERVERS_OWN) else effort
+
+
+def has_gone_wrong(state: State) -> bool:
+    """Whether this step follows a failed tool, a rejected answer or a complaint."""
+    has_failed = state.messages[-1].role == "tool" and any(
+        result.is_error for step in state.steps[-1:] for result in step.results
+    )
+    return bool(has_failed or state.objections or state.turn.note)
+
+
+def effort_to_send(state: State, has_trials: bool) -> str | None:
+    """With no way to try an outcome, "auto" goes by what came last. Good results need little."""
+    effort = effort_of(state)
+    is_routine = state.messages[-1].role == "tool" and not has_gone_wrong(state)
+    return "low" if effort == AUTO and is_routine and not has_trials else effort
+
+
+def allowance_for(effort: str | None) -> float:
+    return ALLOWANCES.get(effort or "", math.inf)

@@ -1,0 +1,85 @@
+"""Whether a result is what its case expects."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_json, to_jsonable_python
+
+from ..errors import ConfigError
+from ..result import Result
+from .cases import Case
+
+_NUMBER = re.compile(r"(?:(?<![\w)])[-−][$€£]?)?(?:\d+(?:\.\d+)?|(?<!\w)\.\d+)")
+_THOUSANDS = re.compile(r"(?<=\d)(?:,|\{,\}|\\,|,\\!)(?=\d{3}\b)")
+_BOXED = re.compile(r"\\boxed\{(.*)\}")
+
+
+def is_right(case: Case, result: Result[Any]) -> bool:
+    """The usual scorer, which goes by the type of `case.expected`."""
+    expected, output = case.expected, result.output
+    if isinstance(expected, list):
+        return _has_calls(result, expected)
+    if output is None:
+        return False
+    if isinstance(expected, Mapping):
+        return bool(to_jsonable_python(output) == expected)
+    text = output if isinstance(output, str) else to_json(output).decode()
+    if isinstance(expected, str):
+        return _has_words(text, expected)
+    return _ends_in_number(text, expected)
+
+
+def check_expected(case: Case) -> None:
+    """Refuse what `is_right` could not score, before anything is spent."""
+    expected = case.expected
+    if isinstance(expected, list):
+        is_usable = all(_is_a_call(each) for each in expected)
+    elif isinstance(expected, str):
+        is_usable = bool(expected.strip())
+    else:
+        is_usable = isinstance(expected, int | float | Mapping) and not isinstance(expected, bool)
+    if not is_usable:
+        raise ConfigError(
+            f'The case "{case.id or case.prompt[:40]}" cannot be scored. Give a scorer, or make '
+            '"expected" text, a number, an object or a list of {"name": ..., "arguments": {...}}.'
+        )
+
+
+def _is_a_call(data: Any) -> bool:
+    has_name = isinstance(data, Mapping) and isinstance(data.get("name"), str)
+    is_known = has_name and data.keys() <= {"name", "arguments"}
+    return is_known and isinstance(data.get("arguments", {}), Mapping)
+
+
+def _has_words(text: str, expected: str) -> bool:
+    """Whole words, so that "no" is not found in "know", nor "18" in "18.5"."""
+    words = r"\s+".join(map(re.escape, expected.casefold().split()))
+    letter = "[0-9a-zà-öø-ÿа-я]"  # scripts without spaces have no edge to look for
+    pattern = rf"(?<!{letter})(?<!\d[.,](?=\d)){words}(?!{letter}|(?<=\d)[.,]\d)"
+    return bool(re.search(pattern, text.casefold()))
+
+
+def _ends_in_number(text: str, expected: float) -> bool:
+    """The number that the answer boxes, or else its last."""
+    text = _THOUSANDS.sub("", text)
+    boxed = _BOXED.findall(text)
+    numbers = _NUMBER.findall(boxed[-1])[:1] if boxed else _NUMBER.findall(text)[-1:]
+    values = (float(re.sub("[$€£]", "", each).replace("−", "-")) for each in numbers)
+    return any(math.isclose(value, expected) for value in values)
+
+
+def _has_calls(result: Result[Any], expected: list[Any]) -> bool:
+    """Just these calls, in any order. Arguments that are not expected may have any value."""
+    made = [call for step in result.steps for call in step.message.tool_calls]
+    made = [call for call in made if call.name != "final_result"]
+    for wanted in sorted(expected, key=lambda each: -len(each.get("arguments", {}))):
+        arguments = wanted.get("arguments", {}).items()
+        fitting = (c for c in made if c.name == wanted["name"] and arguments <= c.arguments.items())
+        if not (call := next(fitting, None)):
+            return False
+        made.remove(call)
+    return not made
