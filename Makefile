@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test live lint bench growth soak batch continuation phoenix install-check
+.PHONY: demo test live lint bench growth soak batch continuation thinking phoenix install-check
 
 demo: $(READY)
 	@$(BIN)/python -m tools.demo
@@ -23,6 +23,9 @@ lint: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m tools.bench
+
+thinking: $(READY)
+	$(BIN)/python -m tools.thinking $(or $(DATA),$(error Give the questions' folder as DATA=...)) $(ONLY)
 
 growth soak batch continuation phoenix install-check: $(READY)
 	$(BIN)/python -m tools.$(subst -,_,$@)

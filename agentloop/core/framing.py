@@ -51,7 +51,7 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
     prompt = snapshot.prompt_tokens(extra_estimate)
     trial = framing.trial
     prefill = trials.prefill_for(snapshot, trial) if trial else _prefill(snapshot, trace)
-    limit = min(limit, trials.LONGEST[trial]) if trial else limit
+    limit = min(limit, trials.LONGEST.get(trial or "", limit))
     added = _added_messages(snapshot, framing.notes, trace, prefill)
     may_hang_up = _may_hang_up_for_time(snapshot)
     request = Request(
@@ -62,7 +62,7 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         may_open_call=_may_open_call(snapshot, prefill),
         effort=effort_to_send(state, trials.has_trials(snapshot)),
         trial=trial,
-        pause_after=None if trial else trials.pause_after(snapshot),
+        pause_after=trials.pause_after(snapshot, trial),
         hurried=bool(trial or _is_hurried(snapshot)) and not prefill,
         prefill=prefill,
         reasoning_tokens=_thinking_allowance(snapshot, prefill, trial),
@@ -73,7 +73,7 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         prompt_tokens=prompt,
         model=state.model,
         failures=state.turn.failures,
-        waited=(state.turn.back_off and state.turn.back_off.wait) or 0,
+        waited=state.turn.waited,
         recoveries=state.new_recoveries,
         seen_messages=context.sent and context.sent + len(snapshot.spec.system),
     )

@@ -81,6 +81,10 @@ class Turn:
     """How many trials have come to calls that were not kept, and then the last of those."""
     last_calls: tuple[ToolCall, ...] = ()
 
+    @property
+    def waited(self) -> float:
+        return (self.back_off and self.back_off.wait) or 0
+
     def choose(self, fact: facts.Chosen) -> None:
         self.tool_choice = fact.tool_choice or self.tool_choice
         self.effort = fact.effort or self.effort

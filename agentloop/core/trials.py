@@ -37,6 +37,7 @@ _MOST_PAUSES = 12
 _MOST_CALLS_TRIED = 4  # in one step, since each is written out whole
 _MOST_MISSED_STEPS = 3
 _WORTH_A_TRIAL = 150  # output tokens: half of what a pause, with its two requests, may save
+_PROMPTS_TO_SPARE = 8
 _SLOW_START = 1  # seconds
 _WORKING = re.compile(r"\d\s*[-+*/×÷=^]\s*\W?\d|=\s*\W?\d|```")
 
@@ -48,7 +49,11 @@ def has_trials(snapshot: Snapshot) -> bool:
         return False
     if state.stop_reason or turn.hurried or turn.thought_over or has_gone_wrong(state):
         return False
-    return not state.thinks_nothing and _price_of_a_trial(snapshot) <= _WORTH_A_TRIAL
+    return (
+        not state.thinks_nothing
+        and _has_room(snapshot)
+        and _price_of_a_trial(snapshot) <= _WORTH_A_TRIAL
+    )
 
 
 def next_trial(snapshot: Snapshot) -> Trial | None:
@@ -62,10 +67,10 @@ def next_trial(snapshot: Snapshot) -> Trial | None:
     return "draft" if is_fresh and may_draft else None
 
 
-def pause_after(snapshot: Snapshot) -> int | None:
+def pause_after(snapshot: Snapshot, trial: Trial | None) -> int | None:
     """How many tokens this attempt thinks before it pauses for a probe."""
     turn = snapshot.state.turn
-    if not (has_trials(snapshot) and _can_probe(snapshot)):
+    if trial or not (has_trials(snapshot) and _can_probe(snapshot)):
         return None
     if turn.times("pause") >= _MOST_PAUSES or turn.calls_tried >= _MOST_CALLS_TRIED:
         return None
@@ -139,6 +144,13 @@ def _are_the_same(some: tuple[ToolCall, ...], others: tuple[ToolCall, ...]) -> b
 
 def _can_probe(snapshot: Snapshot) -> bool:
     return snapshot.model.auto_method == "probes" and snapshot.model.streams
+
+
+def _has_room(snapshot: Snapshot) -> bool:
+    """Trials send the prompt again, and that must not be what brings a run to its limit."""
+    prompt = snapshot.prompt_tokens(snapshot.state.turn.usage.reasoning_tokens)
+    spare = snapshot.affordable(snapshot.room.share, _PROMPTS_TO_SPARE * prompt)
+    return spare > 2 * snapshot.answer_reserve()
 
 
 def _price_of_a_trial(snapshot: Snapshot) -> float:

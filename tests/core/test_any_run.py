@@ -4,6 +4,7 @@ import json
 import random
 from types import SimpleNamespace
 
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from thinker import prose
@@ -68,16 +69,21 @@ class Chaos(Model):
             )
         elif kind == "hang":
             reply.hung_up = pick.choice(["repetition", "allowance"])
+        if request.trial:
+            reply.confidence = pick.choice([None, 0.5, 1])
+        elif request.pause_after and kind == "nothing":
+            reply.hung_up = "pause"
         output = request.max_tokens if cut else pick.randrange(min(request.max_tokens, 400))
         self.billed.append((prompt, request.max_tokens, output))
         reply.usage = self.priced(Usage(prompt, output, pick.randint(0, output)))
         return Reply(**vars(reply))
 
 
+@pytest.mark.parametrize("effort", [None, "auto"])
 @example(4799)  # compaction takes out reasoning that the server never counted
 @example(110_884_133_362)  # a prefill takes the place of compacted text
 @given(st.integers())
-def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
+def test_any_run_ends_inside_its_budget_with_a_valid_history(effort, seed):
     pick, ran = random.Random(seed), []
 
     async def work(size: int, sound: bool) -> str:
@@ -98,6 +104,7 @@ def test_any_run_ends_inside_its_budget_with_a_valid_history(seed):
             chaos,
             tools=[work],
             budget=budget,
+            reasoning_effort=effort,
             tool_choice=pick.choice(["auto", "required", "work"]),
         ).run_sync("Go")
     except AgentError as error:

@@ -61,7 +61,7 @@ def _plan_summary(snapshot: Snapshot, before: int) -> Command:
         prompt_tokens=prompt,
         model=state.model,
         failures=state.turn.failures,
-        waited=(state.turn.back_off and state.turn.back_off.wait) or 0,
+        waited=state.turn.waited,
         is_summary=True,
         recoveries=state.new_recoveries,
         seen_messages=len(messages) - 1,

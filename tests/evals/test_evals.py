@@ -1,0 +1,146 @@
+"""Evaluations, from Python and from the command."""
+
+import asyncio
+import json
+import subprocess
+import sys
+
+import pytest
+from kit import cli, model, until
+from wire import Deltas, call, refuse, say, use
+
+from agentloop import Agent, Budget, ConfigError, ModelError, Pool, SQLiteJournal
+from agentloop.evals import Case, evaluate, read_cases
+from agentloop.testing import ScriptedModel
+
+SUMS = [Case(f"{n} + {n}", 2 * n, id=f"sum {n}") for n in range(1, 5)]
+
+
+def adder(body):
+    """Right if it may think, and otherwise only for small numbers."""
+    n = int(body["messages"][-1]["content"].split()[0])
+    if body.get("reasoning_effort") == "none":
+        return say(f"It is {2 * n if n < 3 else 0}.")
+    return say(f"It is {2 * n}.", reasoning_content="<b>Adding</b> it up. " * 20)
+
+
+def run(*arguments, **options):
+    return asyncio.run(evaluate(*arguments, **options))
+
+
+def write_cases(folder):
+    lines = (json.dumps({"prompt": case.prompt, "expected": case.expected}) for case in SUMS)
+    (folder / "sums.jsonl").write_text("\n".join(lines))
+
+
+def test_agents_are_compared(serve):
+    served = model(serve(adder), price=(1, 2))
+    report = run({"full": Agent(served), "none": Agent(served, reasoning_effort="none")}, SUMS)
+    full, none = report.rows
+    assert (full.accuracy, none.accuracy) == (1, 0.5) and full.cost > none.cost > 0
+    assert none.interval == pytest.approx((0.15, 0.85), abs=0.001)
+    assert "| none | 2 of 4 | 50% | 15% to 85% |" in report.markdown()
+    page = report.page()
+    for outcome in report.outcomes:
+        anchor = f"run-{outcome.record.run_id}"
+        assert f'href="#{anchor}"' in page and f'id="{anchor}"' in page
+    assert "&lt;b&gt;Adding" in page and "<b>Adding" not in page and "<script" not in page
+
+
+@pytest.mark.parametrize(
+    ("expected", "answer", "is_right"),
+    [
+        ("paris", "It is PARIS.", True),
+        ("no", "I know.", False),
+        ("18", "It is 18.5.", False),
+        ("北京", "首都是北京。", True),
+        (1200, "Of 3, it is $1,200.", True),
+        (4, r"So \boxed{4.00}, from 13.", True),
+        (-5, "It is −5.", True),
+        (-5, "Pages 3-5", False),
+        (7, "7 is wrong. It is 8.", False),
+        ([], "No call.", True),
+    ],
+)
+def test_scoring(expected, answer, is_right):
+    report = run({"a": Agent(ScriptedModel(answer))}, [Case("?", expected)])
+    assert report.outcomes[0].is_right is is_right
+
+
+@pytest.mark.parametrize(("cities", "is_right"), [("ba", True), ("a", False), ("abb", False)])
+def test_a_cases_own_tools_end_the_run_at_their_calls(serve, cities, is_right):
+    server = serve([use(*(call("look", {"city": city, "days": 1}) for city in cities))])
+    expected = [{"name": "look", "arguments": {"city": city}} for city in "ab"]
+    agent = Agent(model(server), approver=lambda _: True)
+    report = run({"a": agent}, [Case("?", expected, tools=[{"name": "look"}])])
+    assert (report.outcomes[0].is_right, len(server.requests)) == (is_right, 1)
+
+
+def test_only_new_or_interrupted_runs_are_paid_for(serve, tmp_path):
+    is_down = True
+    server = serve(lambda body: refuse(500, "Down") if is_down and "4" in str(body["messages"]) else adder(body))  # fmt: skip
+    journal, served = SQLiteJournal(tmp_path / "runs.db"), model(server, retries=0)
+    assert run({"a": Agent(served)}, SUMS, journal=journal).rows[0].failed == 1
+    is_down = False
+    assert run({"a": Agent(served)}, SUMS, journal=journal).rows[0].right == 4
+    assert len(server.requests) == 5
+    run({"a": Agent(served, instructions="Be brief.")}, SUMS, journal=journal)
+    assert len(server.requests) == 9
+
+
+def test_a_pool_is_charged_once_for_earlier_runs(serve, tmp_path):
+    server, journal = serve(adder), SQLiteJournal(tmp_path / "runs.db")
+    for pool in (Pool(50_000), again := Pool(50_000), again):
+        run({"a": Agent(model(server), budget=Budget(pool=pool))}, SUMS, journal=journal)
+        assert pool.spent_tokens == server.spent()
+
+
+def test_a_server_that_never_answers_ends_it_at_once(serve):
+    server = serve([refuse(401, "Wrong key")])
+    with pytest.raises(ModelError, match="Wrong key"):
+        run({"a": Agent(model(server))}, SUMS, concurrency=1)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"prompt": "a",}', "not JSON"),
+        (b"[1]", "is an object"),
+        (b'{"question": "a"}', "prompt"),
+        (b'{"prompt": "a", "tools": [{}]}', "name"),
+        (b'{"prompt": "caf\xe9"}', "UTF-8"),
+    ],
+)
+def test_a_bad_line_is_named(tmp_path, line, cause):
+    (tmp_path / "cases").write_bytes(b'\xef\xbb\xbf{"Prompt": "a", "expected": 1}\r\n\r\n' + line)
+    with pytest.raises(ConfigError, match=f"line 3: .*{cause}"):
+        read_cases(tmp_path / "cases")
+
+
+def test_the_command(serve, tmp_path):
+    write_cases(tmp_path)
+    (tmp_path / "mine.py").write_text("def score(case, result):\n    return '0' in result.output")
+    options = {"server": serve(adder), "cwd": tmp_path}
+    arguments = ("eval", "sums.jsonl", "--effort", "none", "--try", "reasoning-tokens=900")
+    done = cli(*arguments, **options)
+    assert done.returncode == 0 and "effort=none           2 of 4" in done.stdout
+    assert "<svg" in (tmp_path / "sums.eval.html").read_text()
+    again = cli(*arguments, "--score", "mine.py", "--json", **options)
+    assert [json.loads(line)["right"] for line in again.stdout.splitlines()] == [2, 0]
+    assert len(options["server"].requests) == 8
+    assert "The options are" in cli("eval", "sums.jsonl", "--try", "speed=9", **options).stderr
+
+
+def test_the_command_goes_on_after_a_kill(serve, tmp_path):
+    write_cases(tmp_path)
+    server = serve(
+        lambda body: Deltas([], end="stall") if len(server.requests) == 3 else adder(body)
+    )
+    arguments = ["eval", "sums.jsonl", "--try", "default", "--concurrency", "1"]
+    command = [sys.executable, "-m", "agentloop", *arguments, "-m", "m", "--base-url", server.url]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as first:
+        until(lambda: len(server.requests) == 3)
+        first.kill()
+    assert "4 of 4" in cli(*arguments, server=server, cwd=tmp_path).stdout
+    assert len(server.requests) == 5
