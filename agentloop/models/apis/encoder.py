@@ -137,6 +137,8 @@ def _turns(messages: Sequence[Message], index: int, sent: Outgoing, origin: str)
     if dialect.tool_format == "text" and (message.tool_calls or message.role == "tool"):
         written = text_tools.as_text(messages, index)
         if written and dialect.continues_thoughts:  # an open model, which thinks in tags
+            if message.tool_calls and sent.request.effort == AUTO:
+                written = replace(written, reasoning=text_tools.thought_before(message))
             written = text_tools.with_thought_in_text(written, dialect.family)
         turns = sent.api.turns([written], 0, dialect, origin) if written else []
     else:

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ...core.closing import whole_sentences
 from ...markup.families import trace_markers
-from ...messages import Message, ToolCall
+from ...messages import Message, Reasoning, ToolCall
 from ...request import ToolSchema
 from .chat import ChatApi
 
@@ -93,6 +93,14 @@ def with_thought_in_text(message: Message, family: str) -> Message:
         return message
     text = whole_sentences(thought.text) or thought.text
     return replace(message, reasoning=replace(thought, text=text.strip("\n"), form=family))
+
+
+def thought_before(message: Message) -> Reasoning:
+    """A call that was kept from a draft has no thought, so it is shown with the shortest."""
+    if message.reasoning and message.reasoning.text.strip():
+        return message.reasoning
+    names = " and ".join(dict.fromkeys(call.name for call in message.tool_calls))
+    return Reasoning(f"Okay, this needs {names}. I will call it and then look at the result.")
 
 
 def call_opening(name: str | None) -> str:
