@@ -134,6 +134,8 @@ class Request:
     is_summary: bool = False
     trial: Trial | None = None
     """It is a draft or a probe, which may be thrown away."""
+    follows_trial: bool = False
+    """A probe in this step has shown that the server goes on from a prefill."""
     pause_after: int | None = None
     """Hang up for a probe at the first paragraph's end after this much thinking."""
     recoveries: Sequence[Recovery] = ()

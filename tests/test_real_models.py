@@ -49,6 +49,8 @@ def server(target, request):
     test = request.node.originalname.removeprefix("test_")
     if request.node.get_closest_marker("timed") and not url:
         pytest.skip("a recording has no speed")
+    if request.node.get_closest_marker("thinking") and name not in THINKING:
+        pytest.skip("with no thought, Granite makes a result up")
     file = RECORDINGS / name / f"{test}.json.gz"
     with Recorder(url) if url else Player(file) as server:
         server.provider, server.thinks = TARGETS[name][1], name in THINKING
@@ -89,6 +91,7 @@ def test_a_tool_round_trip_with_no_setting(server, ask, weather):
     assert bool(result.reasoning) == server.thinks
 
 
+@pytest.mark.thinking
 def test_a_second_call_rests_on_the_first(ask):
     def open_box(label: str) -> str:
         """Open the box that has this label, and say what is in it."""

@@ -62,6 +62,7 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         may_open_call=_may_open_call(snapshot, prefill),
         effort=effort_to_send(state, trials.has_trials(snapshot)),
         trial=trial,
+        follows_trial=bool(state.turn.times("probe")),
         pause_after=trials.pause_after(snapshot, trial),
         hurried=bool(trial or _is_hurried(snapshot)) and not prefill,
         prefill=prefill,
@@ -121,7 +122,8 @@ def _tools(snapshot: Snapshot) -> tuple[tuple[ToolSchema, ...], str]:
     if choice not in KEYWORD_CHOICES and state.turn.times("choice_ignored"):
         # A server that ignores a named choice may still obey this way of saying it.
         return tuple(tool for tool in tools if tool.name == choice), "required"
-    if choice == "auto" and snapshot.spec.output and state.objections:
+    owes_a_call = state.turn.note == prompts.BROKEN_CALL and snapshot.model.continues
+    if choice == "auto" and (owes_a_call or (snapshot.spec.output and state.objections)):
         return tools, "required"
     return tools, choice
 

@@ -119,12 +119,13 @@ def _after_a_miss(snapshot: Snapshot, reply: Reply, trial: Trial) -> Remedy:
     if trial == "draft":
         needs_a_second = reply.tool_calls and reply.confidence is None and not turn.times("draft")
         return "draft" if needs_a_second and snapshot.model.auto_method == "drafts" else "continue"
-    if reply.hung_up != "prose":
+    # After a result, prose may be a report on the way to the next call, and the model is as sure
+    # of a value that it has just read as of its final answer.
+    if reply.hung_up != "prose" or snapshot.state.steps:
         return "continue"
     # Before its thought and after it, the model would only answer, and it is working nothing out.
-    has_only_to_answer = turn.times("draft") and not (
-        turn.calls_tried or _WORKING.search(turn.trace)
-    )
+    needs_no_tool = turn.times("draft") and not turn.calls_tried
+    has_only_to_answer = needs_no_tool and not _WORKING.search(turn.trace)
     return "close_thought" if has_only_to_answer else "answer_probe"
 
 

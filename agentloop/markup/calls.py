@@ -120,6 +120,16 @@ def may_begin_a_call(text: str) -> bool:
     return text.lstrip().startswith(("{", "[")) or any(_openers(text, text))
 
 
+def ends_on_a_call(text: str) -> bool:
+    """Whether a text's last lines are call markup, readable or not, and no example."""
+    start = next((start for start, _ in _openers(text, _prose(text))), None)
+    if start is None or not text.rstrip().endswith((">", "}")):
+        return False
+    before = text[:start]
+    is_quoting = re.search(r"(?i)\b(?:example|quot\w+|not run)\b", before)
+    return not (before.rpartition("\n")[2].strip() or is_quoting)
+
+
 def spells_a_call(text: str, tools: Sequence[ToolSchema]) -> bool:
     """Whether a text has a call with no markers in it, other than in what is surely code."""
     if not (names := "|".join(re.escape(tool.name) for tool in tools if tool.name in text)):

@@ -210,3 +210,17 @@ def test_a_level_is_held_where_the_server_ignores_it(serve, is_heeded):
     result = auto(serve(thinker(), pages={"/props": props}), effort="minimal").run_sync("?")
     assert causes(result) == ([] if is_heeded else [("allowance", "close_thought")])
     assert (result.reasoning == THOUGHT) == is_heeded
+
+
+def test_after_a_result_only_a_call_ends_the_thought_early(serve, weather):
+    def script(body):
+        if not results(body):
+            return sure(PARIS, 0.9)
+        if "n_probs" in body:
+            return replace(say("So far, so good. " * 20), pace=0.001)
+        rest = MUSING.removeprefix(begun(body))
+        return replace(say(ANSWER, reasoning_content=rest), pace=0.001)
+
+    server = serve(script)
+    assert auto(server, tools=[weather]).run_sync("?").reasoning == MUSING
+    assert {kind(body) for body in server.requests} == {"draft", "think", "call probe"}

@@ -196,3 +196,12 @@ def test_an_answer_among_markup_stands_whole(serve, weather, stream, before, ans
     agent = Agent(model(serve([say(before + answer)]), stream=stream), tools=[weather])
     result = agent.run_sync("?")
     assert (result.output, result.recoveries) == (answer, [])
+
+
+def test_a_call_that_is_broken_twice_is_begun_for_the_model(serve, weather):
+    broken = say('Sorry. Here it is:\n<tool_call>\n{"city": "Paris"}\n</tool_call>')
+    server = serve([broken, broken, say(' {"city": "Paris"}}\n</tool_call>'), say(ANSWER)])
+    served = model(server, provider="llama.cpp", tool_format="text")
+    assert Agent(served, tools=[weather]).run_sync("?").output == ANSWER
+    assert weather.asked == ["Paris"]
+    assert server.requests[2]["messages"][-1]["content"].startswith("<tool_call>")

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from ...markup.calls import (
     Printed,
     echoes_a_result,
+    ends_on_a_call,
     find_printed,
     find_printed_at_end,
     spells_a_call,
@@ -78,7 +79,9 @@ def _refuse_an_unusable_call(snapshot: Snapshot, turn: _Turn) -> Verdict | None:
     if not names:
         complaint = prompts.NO_TOOLS_NOW
     elif not turn.calls:
-        complaint = prompts.UNREADABLE_CALL
+        # Told how to quote one, it has again ended on a call. So it means one, which can be begun.
+        insists = snapshot.state.turn.times("unusable_call") and ends_on_a_call(turn.text)
+        complaint = prompts.BROKEN_CALL if insists else prompts.UNREADABLE_CALL
     elif any(call.name not in names for call in turn.calls):
         complaint = prompts.NOT_ON_OFFER.format(names=", ".join(names))
     elif any(echoes_a_result(call, snapshot.state.messages) for call in turn.calls):

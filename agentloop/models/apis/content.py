@@ -221,8 +221,9 @@ class Content:
         """What follows the prefill, or None if the reply does not follow it."""
         prefill = self._prefill
         if not self._echoes:
-            # A thought that spills may begin as it first did, and that is no fault of the server's.
-            thinks_afresh = not self._has_spilt and starts_over(prefill.reasoning, reasoning)
+            # A spill, or the paragraph after a pause, may well begin as the thought first did.
+            may_differ = self._has_spilt or self._request.follows_trial
+            thinks_afresh = not may_differ and starts_over(prefill.reasoning, reasoning)
             return None if thinks_afresh or starts_over(prefill.text, text) else (reasoning, text)
         new_reasoning, new_text = (
             after_echo(prefill.reasoning, reasoning),
