@@ -119,14 +119,24 @@ def _after_a_miss(snapshot: Snapshot, reply: Reply, trial: Trial) -> Remedy:
     if trial == "draft":
         needs_a_second = reply.tool_calls and reply.confidence is None and not turn.times("draft")
         return "draft" if needs_a_second and snapshot.model.auto_method == "drafts" else "continue"
-    # After a result, prose may be a report on the way to the next call, and the model is as sure
-    # of a value that it has just read as of its final answer.
-    if reply.hung_up != "prose" or snapshot.state.steps:
+    if reply.hung_up != "prose":
         return "continue"
-    # Before its thought and after it, the model would only answer, and it is working nothing out.
-    needs_no_tool = turn.times("draft") and not turn.calls_tried
-    has_only_to_answer = needs_no_tool and not _WORKING.search(turn.trace)
-    return "close_thought" if has_only_to_answer else "answer_probe"
+    if _has_only_to_answer(snapshot):
+        return "close_thought"
+    # The model is as sure of a value that it has just read in a result as of its final answer.
+    return "continue" if snapshot.state.steps else "answer_probe"
+
+
+def _has_only_to_answer(snapshot: Snapshot) -> bool:
+    """Whether every trial has given prose, and the model is working nothing out."""
+    state, turn = snapshot.state, snapshot.state.turn
+    if not turn.times("draft") or turn.calls_tried or _WORKING.search(turn.trace):
+        return False
+    if not state.steps:
+        return True
+    # After a result, prose may be a report on the way to the next call.
+    latest = turn.trace.rstrip().rpartition("\n\n")[2]
+    return turn.times("probe") > 0 and not any(tool.name in latest for tool in snapshot.offered)
 
 
 def _is_sure_of_its_calls(snapshot: Snapshot, reply: Reply) -> bool:

@@ -212,15 +212,19 @@ def test_a_level_is_held_where_the_server_ignores_it(serve, is_heeded):
     assert (result.reasoning == THOUGHT) == is_heeded
 
 
-def test_after_a_result_only_a_call_ends_the_thought_early(serve, weather):
+@pytest.mark.parametrize("plans_a_call", [True, False])
+def test_after_a_result_a_thought_about_tools_is_not_cut_short(serve, weather, plans_a_call):
+    thought = MUSING.replace("weigh", "get_weather" if plans_a_call else "weigh")
+
     def script(body):
         if not results(body):
             return sure(PARIS, 0.9)
         if "n_probs" in body:
             return replace(say("So far, so good. " * 20), pace=0.001)
-        rest = MUSING.removeprefix(begun(body))
+        rest = "" if kind(body) == "answer" else thought.removeprefix(begun(body))
         return replace(say(ANSWER, reasoning_content=rest), pace=0.001)
 
     server = serve(script)
-    assert auto(server, tools=[weather]).run_sync("?").reasoning == MUSING
-    assert {kind(body) for body in server.requests} == {"draft", "think", "call probe"}
+    result = auto(server, tools=[weather]).run_sync("?")
+    assert (result.output, result.reasoning == thought) == (ANSWER, plans_a_call)
+    assert "answer probe" not in map(kind, server.requests)
