@@ -135,7 +135,7 @@ def _has_only_to_answer(snapshot: Snapshot) -> bool:
     if not state.steps:
         return True
     # After a result, prose may be a report on the way to the next call.
-    latest = turn.trace.rstrip().rpartition("\n\n")[2]
+    latest = whole_sentences(turn.trace).rpartition("\n\n")[2]
     return turn.times("probe") > 0 and not any(tool.name in latest for tool in snapshot.offered)
 
 

@@ -195,6 +195,8 @@ class TraceSplitter:
             return False
         if family.trace[1] in self._named and (position.line.strip() or following[:1] != "\n"):
             return False
+        if self._wrapper:
+            self._say(self._wrapper.finish())
         self._out.append(("discard", opener))
         self._position, self._has_text = _Position(""), False
         self._end_trace(family)

@@ -59,7 +59,7 @@ def dump(spans):
 
 def private_run(serve):
     def vault(query: str) -> str:
-        raise ValueError("PRIVATE-ERROR")
+        raise ValueError(f"{query} is not allowed")
 
     first = use(call("vault", {"query": "PRIVATE-ARGUMENT"}), reasoning="PRIVATE-THOUGHT")
     Agent(model(serve([first, say("PRIVATE-ANSWER")])), tools=[vault]).run_sync("PRIVATE-PROMPT")
