@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import random
 import subprocess
 import sys
 import zlib
@@ -36,6 +37,7 @@ from agentloop import (
     BudgetExhausted,
     ConfigError,
     Hooks,
+    Image,
     ModelError,
     Pool,
     RunContext,
@@ -308,3 +310,16 @@ def test_a_slow_validator_ends_the_run_at_its_time_limit(serve, on_temporal):
     agent = Agent(model(serve([say(ANSWER)])), validators=[slow], budget=Budget(seconds=4))
     with pytest.raises(BudgetExhausted, match="validator was still running"):
         on_temporal(agent, lambda remote, _: remote.run("Go"))
+
+
+def test_images_too_large_to_travel_together_are_taken_out_oldest_first(serve, on_temporal):
+    def scan(page: int) -> Image:
+        return Image.from_bytes(random.Random(page).randbytes(1_200_000), "image/png")
+
+    server = serve([use(call("scan", {"page": 1}), call("scan", {"page": 2})), say(ANSWER)])
+    result = on_temporal(Agent(model(server), tools=[scan]), lambda remote, _: remote.run("Read."))
+    assert result.output == ANSWER
+    first, second = results(server.requests[-1])
+    assert "removed to save room" in first
+    assert "removed" not in second
+    assert scan(2).url in str(server.requests[-1])

@@ -144,9 +144,16 @@ class Context:
         """Shorten the longest results, traces and arguments, by half at most at a time."""
         longest = max(map(_clippable, self.messages), default=0)
         if longest <= _SHORTEST_CLIP:
-            return None
+            return self._plan_image_mask()
         characters = max(_SHORTEST_CLIP, longest // 2, longest - int(excess * 3) - 100)
         return Compacted("clip", len(self.messages), characters=characters)
+
+    def _plan_image_mask(self) -> Compacted | None:
+        """An image cannot be shortened, so the oldest result that has one goes whole."""
+        for position, message in enumerate(self.messages, 1):
+            if message.role == "tool" and message.images:
+                return Compacted("mask", position)
+        return None
 
     def _last_step(self) -> int:
         positions = range(len(self.messages) - 1, -1, -1)
