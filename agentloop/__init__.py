@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from .tools.tool import Tool as Tool
     from .tools.tool import ToolError as ToolError
     from .tools.tool import tool as tool
+    from .tools.toolkit import Toolkit as Toolkit
 
 # Each name loads on first use, so that importing the package costs nothing.
 _MODULE_OF = {
@@ -60,6 +61,7 @@ _MODULE_OF = {
     "Tool": "tools.tool",
     "ToolCall": "messages",
     "ToolError": "tools.tool",
+    "Toolkit": "tools.toolkit",
     "Usage": "messages",
     "instrument": "telemetry.setup",
     "tool": "tools.tool",

@@ -28,6 +28,8 @@ class RunContext(Generic[Deps]):
     usage: Usage = field(default_factory=Usage)
     call_id: str | None = None
     """In a tool: with `run_id`, a key that is the same if the call is run again."""
+    context_window: int | None = None
+    """In a tool: the model's, in tokens, if it is known. A result can be sized by it."""
     conversation_id: str | None = None
     user_id: str | None = None
     metadata: dict[str, Any] = field(default_factory=dict)
@@ -35,7 +37,7 @@ class RunContext(Generic[Deps]):
 
 @dataclass(kw_only=True, slots=True)
 class RunState(RunContext[Deps]):
-    """Given to a `tool_choice` or `reasoning_effort` function."""
+    """Given to a `tool_choice` or `reasoning_effort` function, and for a briefing."""
 
     messages: Sequence[Message] = ()
 

@@ -169,7 +169,7 @@ Cause = Literal[
     "continuation_ignored", "context_full", "prompt_dropped",
     "no_answer", "unparsed_reasoning", "choice_ignored", "unusable_call", "invalid_answer",
     "transport", "refused_setting", "model_failed",
-    "loop", "total_tokens", "cost", "seconds", "steps",
+    "loop", "total_tokens", "cost", "seconds", "steps", "check_failed",
     "draft", "pause", "probe",
 ]  # fmt: skip
 Remedy = Literal[

@@ -17,6 +17,10 @@ from .util.text import counted
 
 OutputT = TypeVar("OutputT", default=str)
 _ERRORS = {"budget": BudgetExhausted, "model": ModelError, "config": ConfigError}
+_WHY: dict[str | None, str] = {
+    "loop": "the same calls kept giving the same results. Check the tools and the task",
+    "check_failed": "its check kept failing. Resume it to try again",
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,7 @@ class Result(Generic[OutputT]):
     status: Status
     """Only a journal, or a stream's `partial`, shows "running" and "interrupted"."""
     stop_reason: str | None
-    """Why it wrapped up: "total_tokens", "cost", "seconds", "steps" or "loop"."""
+    """Why it wrapped up: "total_tokens", "cost", "seconds", "steps", "loop" or "check_failed"."""
     usage: Usage
     run_id: str
     pending: list[ToolCall]
@@ -64,9 +68,9 @@ def returned_or_raised(
     if state.ended and result.status == "failed":
         error = _ERRORS.get(state.ended.error or "", AgentError)(state.ended.message)
     elif result.status == "wrapped_up" and (on_limit or state.budget.on_limit) == "raise":
-        why = f"its {state.stop_reason} limit was near. Raise the limit"
-        if state.stop_reason == "loop":
-            why = "the same calls kept giving the same results. Check the tools and the task"
+        why = _WHY.get(
+            state.stop_reason, f"its {state.stop_reason} limit was near. Raise the limit"
+        )
         error = BudgetExhausted(
             f"The run wrapped up early, after {counted(len(state.steps), 'step')} and "
             f"{state.usage.total_tokens:,} tokens, because {why}, or take its unfinished answer "

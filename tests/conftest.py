@@ -29,11 +29,13 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def own_environment(monkeypatch, tmp_path_factory):
-    """No test sees the developer's keys, collector or journal."""
+    """No test sees the developer's keys, collector, config or journal."""
     for name in list(os.environ):
         if name.endswith("_API_KEY") or name.startswith(("OTEL_", "OPENAI_", "AGENTLOOP_MODEL")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AGENTLOOP_JOURNAL", str(tmp_path_factory.mktemp("data") / "runs.db"))
+    for name in ("XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path_factory.mktemp("home")))
 
 
 @pytest.fixture(autouse=True)

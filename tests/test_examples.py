@@ -67,12 +67,12 @@ def test_the_coding_agent_takes_a_repository_from_failing_to_passing(serve, tmp_
         "import unittest, calc\nclass T(unittest.TestCase):\n    def test(self):\n        self.assertEqual(calc.add(2, 2), 4)\n"
     )
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv"], check=True)
-    test = use(call("shell", {"command": ".venv/bin/python -B -m unittest"}))
     fix = use(call("edit_file", {"path": "calc.py", "old": "a - b", "new": "a + b"}))
-    server = serve([test, use(call("read_file", {"path": "calc.py"})), fix, test, say("Fixed.")])
-    assert example("coding_agent.py", server, tmp_path) == "Fixed.\n"
-    before, *_, after = results(server.requests[-1])
-    assert "FAILED" in before and after.endswith("OK\n[exit code 0]")
+    server, check = serve([fix, say("Fixed.")]), ".venv/bin/python -m unittest"
+    printed = example("coding_agent.py", server, tmp_path, check)
+    assert printed == f"Fixed.\nChanged: calc.py\nThe check passed: {check}\n"
+    briefing = server.requests[0]["messages"][-1]["content"]
+    assert "FAILED" in briefing and "return a - b" in briefing
 
 
 @pytest.mark.parametrize("how", ["example", "command"])

@@ -2,79 +2,65 @@
 
 from __future__ import annotations
 
+import secrets
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from ..errors import AgentError
-from .options import journal_from, run_options
-from .run import last_conversation
+from .config import with_all_configs
+from .conversations import conversation_to_continue
+from .extensions import pinned, skills_at_hand
+from .options import Options, extension_options, journal_from, run_options, utf8_text
 from .session import Session
 
-_TOKENS_FOR_A_TASK = 2_000_000
+_USUAL = {"total_tokens": 2_000_000, "steps": 100}
+_FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
 
 
 @click.command()
 @click.argument("task", required=False)
+@click.option("--check", metavar="COMMAND", help="The agent may not finish until this passes.")
+@click.option("--protect", multiple=True, metavar="PATTERN", help="More of the check's own files.")
+@click.option(
+    "--allow-changes", multiple=True, metavar="PATTERN", help="Tests that the agent may change."
+)
 @click.option("-y", "--yes", is_flag=True, help="Change files and run sandboxed commands unasked.")
 @click.option("--once", is_flag=True, help="Exit after TASK, as it does when input is no terminal.")
 @click.option("--network", is_flag=True, help="Let commands use the network.")
+@click.option("--readable", multiple=True, type=_FOLDER, help="Another folder for commands to see.")
+@click.option("--writable", multiple=True, type=_FOLDER, help="Another for commands to change.")
 @click.option("-c", "--continue", "go_on", is_flag=True, help="Go on from this folder's last task.")
+@click.option("--resume", metavar="ID", help="Go on from an earlier task in this folder.")
+@click.option("--trust", is_flag=True, help="Use the repository's own settings without asking.")
+@extension_options
 @run_options
-def code(task: str | None, once: bool, go_on: bool, **options: Any) -> None:
+def code(task: str | None, once: bool, go_on: bool, resume: str | None, **options: Any) -> None:
     """Work on the code in this folder. Limits hold for each task: by default 2,000,000 tokens."""
-    options |= {"command": "code", "folder": str(Path.cwd())}
-    if options["total_tokens"] is None:
-        options["total_tokens"] = _TOKENS_FOR_A_TASK
-    history = last_conversation(journal_from(options), options)[0] if go_on else None
-    session = Session(options)
-    if once or not sys.stdin.isatty():
-        if not task and sys.stdin.isatty():
-            raise click.UsageError("--once needs a TASK.")
-        prompt = task or sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-        session.conclude(lambda: session.start(prompt, history))
-    else:
-        _converse(session, task, history)
+    is_interactive = sys.stdin.isatty() and not once
+    if once and sys.stdin.isatty() and not task:
+        raise click.UsageError("--once needs a TASK.")
+    options, earlier = _settled(options), None
+    if go_on or resume:
+        earlier = conversation_to_continue(journal_from(options), options, resume or "")
+    with Session(options) as session:
+        session.conversation_id = earlier.conversation_id if earlier else secrets.token_hex(8)
+        if is_interactive:
+            from .chat import Chat
+
+            assert session.project
+            Chat(session, session.project).converse(task, earlier)
+        else:
+            prompt = task or utf8_text(sys.stdin.buffer.read(), "Standard input")
+            session.conclude(lambda: session.start(prompt, earlier and earlier.messages))
 
 
-def _converse(session: Session, task: str | None, history: Any) -> None:
-    from ..toolkits.sandbox import find_sandbox
+def _settled(options: Options) -> Options:
+    from ..toolkits.outer_git import repository_root
 
-    with suppress(ImportError):
-        import readline
-
-        readline.parse_and_bind("set enable-bracketed-paste on")  # a pasted text is one task
-
-    terminal = session.display.terminal
-    terminal.line(f"agentloop code · {session.agent.model.name} · {Path.cwd()}", "bold")
-    terminal.line("Ctrl-C stops a step. /new starts afresh. /exit or Ctrl-D leaves.", "dim")
-    if not find_sandbox():
-        terminal.line(
-            "There is no sandbox here (on Linux: bubblewrap), so commands ask first.", "yellow"
-        )
-    while True:
-        try:
-            task = task or input("\n> ").strip()
-            if task in ("/exit", "/quit"):
-                return
-            if task == "/new":
-                history = None
-            elif task:
-                try:
-                    session.start(task, history)
-                finally:
-                    if session.latest:
-                        history = session.latest.messages
-                        session.report(session.latest)
-        except EOFError:
-            terminal.line()
-            return
-        except KeyboardInterrupt:
-            terminal.line("\nStopped. The conversation is kept." if task else "", "yellow")
-        except AgentError as error:
-            if not (error.result and error.result.status == "wrapped_up"):
-                terminal.line(f"Error: {error}", "red")
-        task = None
+    here = Path.cwd()
+    top = repository_root(here) or here
+    options = with_all_configs(options | {"command": "code", "folder": str(here)}, top, _USUAL)
+    options["skills"] = [*options["skills"], *skills_at_hand(here, top)]
+    return pinned(options)

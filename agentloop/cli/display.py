@@ -2,65 +2,41 @@
 
 from __future__ import annotations
 
-import difflib
 import json
-import os
 import sys
 from typing import TYPE_CHECKING, Any, TextIO
-
-from rich.console import Console
 
 from .. import events
 from ..core.budget.limits import Budget
 from ..messages import ToolCall, Usage
 from ..result import Result
 from ..tools.tool import ToolError
-from ..util.text import counted, printable
+from ..util.text import counted, encodable, printable
 from ..viewer.timeline import describe_recovery, describe_usage
+from .streams import AnswerStream, OutputStream, show_markdown
+from .terminal import Terminal
 
 if TYPE_CHECKING:
     from ..toolkits import Files
-
-_RESULT_LINES = 8
-_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
-
-
-class Terminal:
-    def __init__(self, *, stderr: bool) -> None:
-        self._console = Console(file=sys.stderr if stderr else sys.stdout, highlight=False)
-        self._mid_line = False
-
-    def write(self, text: str, style: str = "") -> None:
-        if text:
-            self._console.out(printable(text), style=style or None, end="")
-            self._mid_line = not text.endswith("\n")
-
-    def line(self, text: str = "", style: str = "", indent: str = "") -> None:
-        self.end_line()
-        self.write("".join(f"{indent}{line}\n" for line in text.split("\n")), style)
-
-    def end_line(self) -> None:
-        self.write("\n" * self._mid_line)
-
-    def excerpt(self, text: str, style: str, indent: str) -> None:
-        lines = [line[:200] + "…" * (len(line) > 200) for line in text.strip().splitlines()]
-        if len(lines) > _RESULT_LINES:
-            lines[4:-3] = [f"… {len(lines) - 7} more lines"]
-        self.line("← " + "\n  ".join(lines), style, indent)
 
 
 class Display:
     """Progress goes to standard error, so that standard output holds only the answer."""
 
-    def __init__(
-        self, stdout: TextIO, *, as_json: bool, files: Files | None = None, live: bool = True
-    ) -> None:
-        self.terminal, self._stdout = Terminal(stderr=True), stdout
-        self._as_json, self._files = as_json, files
-        self._live = live and not as_json and stdout.isatty() and sys.stderr.isatty()
+    def __init__(self, stdout: TextIO, *, as_json: bool) -> None:
+        self.terminal, self._stdout, self._as_json = Terminal(stderr=True), stdout, as_json
+        self._is_terminal = not as_json and stdout.isatty() and sys.stderr.isatty()
+        self.holds_the_answer = False
+        """The answer is checked before it is shown."""
+        self.files: Files | None = None
+        """If set, changes to these are shown as diffs."""
+        self.context_tokens = 0
+        self._answer = AnswerStream(self.terminal)
+        self._output: OutputStream | None = None
+        self._open_calls = 0
         self._last = ""
         self._sub_agents: dict[str, int] = {}
-        self._previewed: set[str] = set()
+        self._previews: dict[str, str | None] = {}
         self.budget: Budget | None = None
         """If set, a meter is shown after each step."""
         self._usage = Usage()
@@ -69,41 +45,43 @@ class Display:
         if self._as_json:
             self.data(**event.to_dict())
             return
-        terminal, indent = self.terminal, ""
-        if event.path:
-            number = self._sub_agents.setdefault(event.path, len(self._sub_agents) + 1)
-            indent = f"{'  ' * (event.path.count('/') + 1)}[{event.agent} {number}] "
         match event:
-            case events.ReasoningDelta(text) | events.TextDelta(text):
-                # Sub-agents write at once, and their words would run together.
-                if not event.path and (event.type == "reasoning" or self._live):
-                    if self._last != event.type:
-                        terminal.end_line()
-                        text = text.lstrip("\n")
-                    terminal.write(text, "dim italic" if event.type == "reasoning" else "")
-                    self._last = event.type
-                return
-            case events.Spent(_, total):
-                self._usage = total
-                return
-            case events.Discard() if self._live and not event.path:
-                terminal.line("(the text above is withdrawn)", "yellow")
-            case events.ToolCalled(call):
-                self._show_call(call, indent)
-            case events.ToolResult(_, content, is_error):
-                terminal.excerpt(content, "red" if is_error else "dim", indent)
-                self._show_meter()
-            case events.Retry(cause, remedy, detail, usage, wasted):
-                words = describe_recovery(cause, remedy, usage, wasted)
-                terminal.line(f"↻ {words}{': ' * bool(detail)}{detail}", "yellow", indent)
-        self._last = ""
+            case events.ReasoningDelta() | events.TextDelta():
+                if not event.path:  # sub-agents write at once, and their words would run together
+                    self._show_delta(event)
+            case events.Spent(usage, total):
+                self._usage, self._open_calls = total, 0
+                self.context_tokens = self.context_tokens if event.path else usage.total_tokens
+            case _:
+                self._answer.end()
+                self._show_news(event, self._indent(event))
+                self._last, self._output = "", None
+
+    def show_output(self, text: str) -> None:
+        """What a command prints, as it comes."""
+        if self._as_json:
+            return
+        if not self._output:
+            self._answer.end()
+            self._output = OutputStream(self.terminal)
+            self.terminal.end_line()
+            if not self._open_calls:
+                self.terminal.line("→ the check", "cyan")
+        self._output.write(text)
+
+    def end(self) -> None:
+        self._answer.end()
+        self.terminal.end_line()
+        self._last, self._output = "", None
 
     def show_in_full(self, call: ToolCall) -> None:
         """What a person is asked to approve is never shortened."""
         self.terminal.line(f"? {call.name}", "bold yellow")
-        if call.id in self._previewed:
+        if (diff := self._diff(call)) and diff == self._previews.get(call.id):
             self.terminal.line(f"  {call.arguments['path']!r}, as shown above")
-        elif not self._show_diff(call):
+        elif diff:
+            self.terminal.diff(diff)
+        else:
             for name, value in call.arguments.items():
                 shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
                 self.terminal.line(f"{name}: {shown}", indent="  ")
@@ -113,8 +91,10 @@ class Display:
             print(json.dumps(fields), file=self._stdout, flush=True)
 
     def answer(self, text: str) -> None:
-        self.terminal.end_line()
-        if not (self._as_json or self._live):
+        self.end()
+        if self._is_terminal and self.holds_the_answer:
+            show_markdown(self.terminal, text)
+        elif not (self._as_json or self._is_terminal):
             print(printable(text) if self._stdout.isatty() else text, file=self._stdout, flush=True)
 
     def usage_line(self, result: Result[Any]) -> None:
@@ -123,44 +103,80 @@ class Display:
             parts += [counted(len(result.recoveries), "recovery")] if result.recoveries else []
             self.terminal.line(" · ".join([*parts, f"run {result.run_id}"]), "dim")
 
+    @property
+    def _is_live(self) -> bool:
+        return self._is_terminal and not self.holds_the_answer
+
+    def _indent(self, event: events.Event) -> str:
+        if not event.path:
+            return ""
+        number = self._sub_agents.setdefault(event.path, len(self._sub_agents) + 1)
+        return f"{'  ' * (event.path.count('/') + 1)}[{event.agent} {number}] "
+
+    def _show_delta(self, event: events.ReasoningDelta | events.TextDelta) -> None:
+        text = event.text
+        if self._last != event.type:
+            self.end()
+            text = text.lstrip("\n")
+        if event.type == "reasoning":
+            self.terminal.write(text, "dim italic")
+        elif self._is_live:
+            self._answer.write(text)
+        self._last = event.type
+
+    def _show_news(self, event: events.Event, indent: str) -> None:
+        match event:
+            case events.Discard() if self._is_live and not event.path:
+                self.terminal.line("(the text above is withdrawn)", "yellow")
+            case events.ToolCalled(call):
+                self._show_call(call, indent)
+            case events.ToolResult(_, content, is_error):
+                if self._output and self._output.is_whole:  # only what was added to it is news
+                    lines = content.split("\n")
+                    content = (
+                        lines[0] if is_error else "\n".join(x for x in lines[-3:] if x[:1] == "[")
+                    )
+                self.terminal.excerpt(content, "red" if is_error else "dim", indent)
+                self._show_meter()
+                self._open_calls = max(self._open_calls - 1, 0)
+            case events.Retry("check_failed", _, detail):
+                self.terminal.line(f"↻ {detail.splitlines()[0].rstrip(':')}", "yellow", indent)
+            case events.Retry(cause, remedy, detail, usage, wasted):
+                words = describe_recovery(cause, remedy, usage, wasted)
+                self.terminal.line(f"↻ {words}{': ' * bool(detail)}{detail}", "yellow", indent)
+
     def _show_call(self, call: ToolCall, indent: str) -> None:
         values = (f"{k}={json.dumps(v, ensure_ascii=False)}" for k, v in call.arguments.items())
         arguments = ", ".join(value[:160] + "…" * (len(value) > 160) for value in values)
-        if self._is_change(call):
-            arguments = repr(call.arguments["path"])
-        self.terminal.line(f"→ {call.name}({arguments})", "cyan", indent)
-        self._previewed.discard(call.id)
-        if self._show_diff(call):
-            self._previewed.add(call.id)
+        diff = self._previews[call.id] = self._diff(call)
+        shown = repr(call.arguments["path"]) if diff else arguments
+        self.terminal.line(f"→ {call.name}({shown})", "cyan", indent)
+        if diff:
+            self.terminal.diff(diff)
+        self._open_calls += 1
 
-    def _is_change(self, call: ToolCall) -> bool:
-        needs = {"edit_file": {"path", "old", "new"}, "write_file": {"path", "content"}}
-        return bool(self._files) and call.arguments.keys() == needs.get(call.name)
+    def _diff(self, call: ToolCall) -> str | None:
+        """What a call would really do to its file, as that now is."""
+        if not self.files:
+            return None
+        from ..toolkits.project.report import LARGEST_DIFF, diff_of
 
-    def _show_diff(self, call: ToolCall) -> bool:
-        if not (self._files and self._is_change(call)):
-            return False
-        given = {name: str(value) for name, value in call.arguments.items()}
-        try:
-            before = self._files.text_of(given["path"])
-        except (ToolError, OSError) as error:
-            before = ""
-            if os.path.lexists(self._files.root / given["path"]):
-                self.terminal.line(
-                    f"This would change a file that cannot be shown: {error}", "bold red"
-                )
-        if call.name == "write_file":
-            after = given["content"]
-        elif given["old"] and before.count(given["old"]) == 1:
-            after = before.replace(given["old"], given["new"])
-        else:  # it may rest on an earlier edit of the same step
-            before, after = given["old"], given["new"]
-        path = given["path"]
-        for line in difflib.unified_diff(
-            before.split("\n"), after.split("\n"), path, path, lineterm=""
+        plans: dict[str, Any] = {
+            "edit_file": self.files.plan_edit,
+            "write_file": self.files.plan_write,
+        }
+        kinds = {"path": str, "content": str, "old": str, "new": str, "replace_all": bool}
+        if call.name not in plans or any(
+            type(v) is not kinds.get(k) for k, v in call.arguments.items()
         ):
-            self.terminal.line(line, _DIFF_STYLES.get(line[0], "dim"), "  ")
-        return True
+            return None
+        try:
+            change = plans[call.name](**call.arguments)
+        except (ToolError, TypeError):
+            return None
+        if change.before is None or len(change.before) + len(change.after) > LARGEST_DIFF:
+            return None
+        return encodable(diff_of(call.arguments["path"], change.before, change.after))
 
     def _show_meter(self) -> None:
         if not (budget := self.budget):

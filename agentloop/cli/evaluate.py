@@ -18,6 +18,7 @@ from ..journal.sqlite import SQLiteJournal
 from ..models import Model
 from ..util.sync import run_blocking
 from ..util.text import counted, printable
+from .config import with_users_config
 from .options import (
     BUDGET_KEYS,
     EFFORT_CHOICES,
@@ -92,7 +93,7 @@ def _agents(options: Options) -> dict[str, Agent[Any]]:
     shared = Budget(pool=Pool(*limits) if limits != (None, None) else None)
     agents, models = dict[str, Agent[Any]](), dict[str, Model]()
     for words in tries or _USUAL_TRIES:
-        own = options | {"effort": None} | _settings(words)
+        own = with_users_config(options | {"effort": None} | _settings(words), MODEL_KEYS)
         which = str([own[key] for key in MODEL_KEYS])  # one model keeps one pace
         agents[words] = Agent(
             models.setdefault(which, model_from(own)),

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from enum import IntEnum
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from ..core.budget.limits import Budget
 from ..errors import ConfigError
 from ..journal.sqlite import SQLiteJournal
 from ..models import Model
+from ..models.providers import PROVIDERS
 from ..request import EFFORTS
 
 Options = dict[str, Any]
@@ -71,6 +73,7 @@ model_options = _all_of(
     ),
     click.option("--temperature", type=float),
     click.option("--price", type=(float, float), metavar="IN OUT", help="Per million tokens."),
+    click.option("--no-config", is_flag=True, help="Read no config file."),
 )
 journal_option = click.option(
     "--journal",
@@ -90,6 +93,10 @@ output_options = _all_of(
     click.option("--json", "as_json", is_flag=True, help="Print events as JSON lines."),
     click.option("--trace", is_flag=True, help="Export spans, with text, as OTEL_* variables say."),
 )
+extension_options = _all_of(
+    click.option("--mcp", multiple=True, metavar="FILE.json", help="MCP servers. Repeatable."),
+    click.option("--skills", multiple=True, metavar="FOLDER", help="Agent Skills. Repeatable."),
+)
 run_options = _all_of(
     model_options,
     click.option("--effort", type=EFFORT_CHOICES, help="How hard the model thinks."),
@@ -98,6 +105,37 @@ run_options = _all_of(
     click.option("--no-journal", is_flag=True, help="Keep no record of the run."),
     output_options,
 )
+
+
+def with_defaults(given: Options, defaults: Options) -> Options:
+    """What is said of one server or model, such as its key, never passes to another."""
+    model, theirs = given.get("model"), defaults.get("model")
+    provider = given.get("provider") or provider_of(model)
+    is_other_provider = provider not in (None, defaults.get("provider") or provider_of(theirs))
+    foreign: Collection[str] = ()
+    if is_other_provider or given.get("base_url") not in (None, defaults.get("base_url")):
+        foreign = set(MODEL_KEYS) - {"temperature"}
+    elif model and theirs and model != theirs:
+        foreign = ("price", "context_window")
+    filled = dict(given)
+    for key, default in defaults.items():
+        if isinstance(default, list):
+            filled[key] = list(dict.fromkeys([*given.get(key, ()), *default]))
+        elif key not in foreign and (given.get(key) is None or given[key] is False):
+            filled[key] = default
+    return filled
+
+
+def provider_of(model: str | None) -> str | None:
+    prefix, colon, _ = (model or "").lower().partition(":")
+    return prefix if prefix == "local" or (colon and prefix in PROVIDERS) else None
+
+
+def utf8_text(data: bytes, source: str) -> str:
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in data:  # UTF-16 with no BOM would decode
+            return data.decode("utf-8-sig")
+    raise ConfigError(f"{source} is not UTF-8 text. Convert it to UTF-8 first.")
 
 
 def model_from(options: Options) -> Model:

@@ -10,17 +10,20 @@ from typing import Any
 import click
 
 from ..errors import ConfigError
-from ..journal.sqlite import SQLiteJournal
+from .config import FOR_ANY_AGENT, with_users_config
+from .conversations import conversation_to_continue, recipe_in
+from .extensions import pinned
 from .options import (
     MODEL_KEYS,
-    Options,
     budget_from,
     budget_options,
+    extension_options,
     find_run,
     journal_from,
     journal_option,
     output_options,
     run_options,
+    utf8_text,
 )
 from .session import Session
 
@@ -33,23 +36,22 @@ from .session import Session
 @click.option("-i", "--instructions", help="The system prompt.")
 @click.option("-c", "--continue", "go_on", is_flag=True, help="Go on from this folder's last run.")
 @click.option("-y", "--yes", is_flag=True, help="Approve every call that needs approval.")
+@extension_options
 @run_options
 def run(prompt: str, go_on: bool, **options: Any) -> None:
     """Run an agent on PROMPT, or on standard input if PROMPT is -."""
     if prompt == "-":
-        prompt = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+        prompt = utf8_text(sys.stdin.buffer.read(), "Standard input")
     options["tools"] = [str(Path(file).resolve()) for file in options["tools"]]
-    options |= {"command": "run", "folder": str(Path.cwd())}
-    history = None
+    options, history = pinned(options | {"command": "run", "folder": str(Path.cwd())}), None
     if go_on:
-        history, recipe = last_conversation(journal_from(options), options)
+        earlier = conversation_to_continue(journal_from(options), options)
+        history, recipe = earlier.messages, earlier.recipe
         renamed = options["model"] or options["base_url"]
-        inherited = ("tools", "instructions", *(() if renamed else MODEL_KEYS))
-        options |= {
-            key: recipe[key] for key in inherited if key in recipe and options[key] in (None, [])
-        }
-    session = Session(options)
-    session.conclude(lambda: session.start(prompt, history))
+        inherited = ("tools", "instructions", "mcp", "skills", *(() if renamed else MODEL_KEYS))
+        options |= {k: recipe[k] for k in inherited if k in recipe and options[k] in (None, [], {})}
+    with Session(with_users_config(options, FOR_ANY_AGENT)) as session:
+        session.conclude(lambda: session.start(prompt, history))
 
 
 @click.command()
@@ -63,13 +65,15 @@ def resume(run_id: str, approve: tuple[str, ...], deny: tuple[str, ...], **optio
     """Go on with a run that was paused, interrupted, failed or ended by a limit."""
     journal = journal_from(options)
     run_id = find_run(journal, run_id)
-    if not (recipe := _recipe(journal, run_id)):
+    if not (recipe := recipe_in(journal.record(run_id).root.started.labels)):
         raise ConfigError(f"Run {run_id} was started from Python. Use agent.resume({run_id!r}).")
     _go_back(recipe.get("folder"))
-    session = Session(options | recipe | {"journal": journal.path})
     reasons = {call: why for call, _, why in (text.partition("=") for text in deny)}
     changes: Any = {"approve": approve, "deny": reasons, "budget": budget_from(options)}
-    session.conclude(lambda: session.follow(lambda: session.agent.resume_stream(run_id, **changes)))
+    with Session(options | recipe | {"journal": journal.path}) as session:
+        session.conclude(
+            lambda: session.follow(lambda: session.agent.resume_stream(run_id, **changes))
+        )
 
 
 @click.command()
@@ -80,21 +84,8 @@ def resume(run_id: str, approve: tuple[str, ...], deny: tuple[str, ...], **optio
 @run_options
 def research(question: str, **options: Any) -> None:
     """Research QUESTION on the web, and print a Markdown report."""
-    session = Session(options | {"command": "research"})
-    session.conclude(lambda: session.start(question))
-
-
-def last_conversation(journal: SQLiteJournal, options: Options) -> tuple[Any, Options]:
-    for summary in journal.runs():
-        recipe = _recipe(journal, summary.run_id) if summary.agent == options["command"] else {}
-        if recipe.get("folder") == options["folder"]:
-            if summary.status in ("paused", "running"):
-                raise ConfigError(
-                    f"This folder's last run is {summary.status}. Finish it with `agentloop resume "
-                    f"{summary.run_id}`, or delete it: `agentloop runs --delete {summary.run_id}`."
-                )
-            return journal.read(summary.run_id).messages, recipe
-    raise ConfigError("No run was started in this folder, so there is nothing to continue.")
+    with Session(with_users_config(options | {"command": "research"}, FOR_ANY_AGENT)) as session:
+        session.conclude(lambda: session.start(question))
 
 
 def _go_back(folder: str | None) -> None:
@@ -105,8 +96,3 @@ def _go_back(folder: str | None) -> None:
         raise ConfigError(
             f"This run works in {folder}, which cannot be entered: {error.strerror}."
         ) from None
-
-
-def _recipe(journal: SQLiteJournal, run_id: str) -> Options:
-    recipe = journal.record(run_id).root.started.labels.get("metadata", {}).get("_recipe")
-    return recipe if isinstance(recipe, dict) and "command" in recipe else {}

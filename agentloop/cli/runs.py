@@ -16,8 +16,8 @@ from ..messages import Recovery
 from ..util.text import printable
 from ..viewer import render_page
 from ..viewer.timeline import Timeline, describe_recovery, describe_usage, timeline
-from .display import Terminal
 from .options import find_run, journal_from, journal_option
+from .terminal import Terminal
 
 
 @click.command()

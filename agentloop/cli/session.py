@@ -5,18 +5,25 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, TextIO
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from ..agent import Agent
-from ..errors import AgentError
+from ..errors import AgentError, ConfigError
 from ..result import Result
 from ..run.stream import RunStream
 from ..telemetry.setup import instrument
 from ..util.sync import run_blocking
-from ..util.text import printable
 from .agents import build, recipe_of
 from .display import Display
 from .options import Exit, Options
+
+if TYPE_CHECKING:
+    from ..toolkits.project.report import Report
+
+_WHY_UNFINISHED = {"loop": "it was going in circles", "check_failed": "the check kept failing"}
 
 
 class Session:
@@ -25,23 +32,34 @@ class Session:
     def __init__(self, options: Options) -> None:
         if options.get("trace"):
             instrument()
-        stdout = _take_stdout()
-        self.options, self._built = options, build(options)
-        self.agent, files = self._built.agent, self._built.files
-        self.display = Display(
-            stdout,
-            as_json=bool(options.get("as_json")),
-            files=files,
-            live=not self._built.check_answer,
+        self.options, self._ending = options, ExitStack()
+        self.display = display = Display(_take_stdout(), as_json=bool(options.get("as_json")))
+        scratch = (
+            self._ending.enter_context(TemporaryDirectory()) if options.get("no_journal") else None
         )
-        self.display.budget = self.agent.budget if files else None
+        self._built = build(options, display, Path(scratch) if scratch else None)
+        self.agent, self.project = self._built.agent, self._built.project
+        display.holds_the_answer = bool(self._built.check_answer)
+        if self.project:
+            display.files, display.budget = self.project.files, self.agent.budget
+        self.conversation_id: str | None = None
         self.latest: Result[Any] | None = None
         """The run so far, also after an error or Ctrl-C."""
         self._always: set[str] = set()
 
+    def __enter__(self) -> Self:
+        """Background commands last from here to the end of the block."""
+        if self.project:
+            shell = run_blocking(self.project.shell.__aenter__)
+            self._ending.callback(run_blocking, shell.__aexit__)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ending.close()
+
     def start(self, prompt: str, history: Any = None) -> Result[Any]:
-        metadata = recipe_of(self.options)
-        return self.follow(lambda: self.agent.stream(prompt, history=history, metadata=metadata))
+        labels: Any = {"metadata": recipe_of(self.options), "conversation_id": self.conversation_id}
+        return self.follow(lambda: self.agent.stream(prompt, history=history, **labels))
 
     def follow(self, opening: Callable[[], RunStream[Any]]) -> Result[Any]:
         self.latest = None
@@ -70,19 +88,31 @@ class Session:
             )
             sys.exit(Exit.PAUSED)
 
-    def report(self, result: Result[Any]) -> None:
+    def report(self, result: Result[Any]) -> Report | None:
         if result.output is not None:
             check = self._built.check_answer
             self.display.answer(check(result, self.display) if check else result.output)
+        report = self._report_the_work(result)
         self.display.usage_line(result)
         if result.status == "wrapped_up":
-            why, how = "it was going in circles", ""
-            if result.stop_reason != "loop":
-                why = f"its {result.stop_reason} limit was near"
-                flag = str(result.stop_reason).replace("_", "-")
-                if self.agent.journal:
-                    how = f" To go on: agentloop resume {result.run_id} --{flag} MORE"
+            reason = str(result.stop_reason)
+            why = _WHY_UNFINISHED.get(reason, f"its {reason} limit was near")
+            more = "" if reason in _WHY_UNFINISHED else f" --{reason.replace('_', '-')} MORE"
+            how = f" To go on: agentloop resume {result.run_id}{more}" if self.agent.journal else ""
             self.display.terminal.line(f"The answer is unfinished: {why}.{how}", "yellow")
+        return report
+
+    def _report_the_work(self, result: Result[Any]) -> Report | None:
+        if not self.project:
+            return None
+        try:
+            report = self.project.report(result)
+        except ConfigError as error:  # it began on another machine, or long ago
+            self.display.terminal.line(str(error), "yellow")
+            return None
+        is_bad = report.check and not report.passed
+        self.display.terminal.line(str(report), "bold red" if is_bad else "bold")
+        return report
 
     def _watch(self, stream: RunStream[Any]) -> Result[Any]:
         async def watch() -> Result[Any]:
@@ -95,7 +125,7 @@ class Session:
             return run_blocking(watch)
         finally:
             self.latest = stream.partial
-            self.display.terminal.end_line()
+            self.display.end()
 
     def _decide(self, paused: Result[Any]) -> Any:
         # For `code`, --yes has lifted all approvals but those of commands that have no sandbox.
@@ -108,9 +138,8 @@ class Session:
             said = "y"
             if call.name not in self._always:
                 self.display.show_in_full(call)
-                question = f"Allow? [y]es, [n]o, [a]lways {printable(call.name)}, or say why not: "
-                _forget_typing()
-                said = input(question).strip()
+                question = f"Allow? [y]es, [n]o, [a]lways {call.name}, or say why not: "
+                said = self.display.terminal.ask(question)
             if said.lower() in ("a", "always"):
                 self._always.add(call.name)
             if said.lower() in ("y", "yes", "a", "always"):
@@ -118,14 +147,6 @@ class Session:
             else:
                 deny[call.id] = "" if said.lower() in ("n", "no") else said
         return {"approve": approve, "deny": deny}
-
-
-def _forget_typing() -> None:
-    """What was typed before a question was shown is no answer to it."""
-    if sys.platform != "win32":
-        import termios
-
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
 
 
 def _take_stdout() -> TextIO:

@@ -10,13 +10,12 @@ from ..thinking import EACH_STEP
 from ..util.text import clip
 from . import facts
 from .calls import attend_to_calls
+from .checks import MOST_OBJECTIONS
 from .commands import Check, Choose, Command
 from .plan import plan_request
 from .recovery.judge import judge
 from .snapshot import Snapshot
 from .state import State
-
-_MOST_OBJECTIONS = 3
 
 
 def decide(snapshot: Snapshot) -> Command:
@@ -29,7 +28,8 @@ def decide(snapshot: Snapshot) -> Command:
     if state.calls.open:
         return attend_to_calls(snapshot)
     if state.answer is not None:
-        if snapshot.spec.checks_answers and not state.answer_checked:
+        is_checked = snapshot.spec.checks_answers or snapshot.spec.checks_work
+        if is_checked and not state.answer_checked:
             return Check(state.answer)
         return facts.Ended("wrapped_up" if state.stop_reason else "completed")
     if failure := _reason_to_give_up(snapshot):
@@ -56,7 +56,7 @@ def lost_reply(prompt_tokens: int, price: Price | None, why: str) -> Reply:
 
 def _reason_to_give_up(snapshot: Snapshot) -> facts.Ended | None:
     objections, unpriced = snapshot.state.objections, snapshot.spec.unpriced
-    if len(objections) > _MOST_OBJECTIONS:
+    if len(objections) > MOST_OBJECTIONS:
         return facts.Ended(
             "failed",
             "model",

@@ -148,6 +148,8 @@ class Checked:
     objection: str | None = None
     output: str | None = None
     """A structured answer's validated value, as JSON."""
+    check_failed: bool = False
+    """The work is not done. With no `objection`, the run ends unfinished."""
 
 
 @dataclass(frozen=True, slots=True)

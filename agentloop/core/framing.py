@@ -225,4 +225,5 @@ def _may_open_call(snapshot: Snapshot, prefill: Prefill | None) -> bool:
     if snapshot.state.turn.times("unusable_call") % 2:
         return False
     wants_little_thought = effort_of(snapshot.state) in (None, AUTO, *EFFORTS[:2])
-    return bool(prefill) or _is_hurried(snapshot) or wants_little_thought
+    may_skip_thought = wants_little_thought and not snapshot.state.owes_work
+    return bool(prefill) or _is_hurried(snapshot) or may_skip_thought

@@ -73,6 +73,8 @@ def _has_more_room(state: State, budget: Budget) -> bool:
     used |= {"total_tokens": state.usage.total_tokens, "cost": state.usage.cost or 0}
     if any(amount >= (budget.settings[name] or math.inf) for name, amount in used.items()):
         return False
+    if state.stop_reason == "check_failed":
+        return True
     if state.stop_reason in (None, "loop"):
         return any(budget.settings[name] != state.budget.settings[name] for name in used)
     old, new = (each.settings[state.stop_reason] or math.inf for each in (state.budget, budget))

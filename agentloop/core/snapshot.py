@@ -104,14 +104,22 @@ class Snapshot:
         state = self.state
         if state.stop_reason:
             return "none"
-        return state.turn.tool_choice or state.forced or "auto"
+        choice = state.turn.tool_choice or state.forced or "auto"
+        # Words alone cannot mend a failed check. Where a call can be begun, it is sure to come.
+        must_act = state.owes_work and self.model.continues and self.spec.tools
+        return "required" if choice == "auto" and must_act else choice
 
     @property
     def offered(self) -> tuple[ToolSchema, ...]:
         """Under "none" no tool is sent at all, because some servers ignore that choice."""
         if self.tool_choice == "none":
             return (self.spec.output,) if self.spec.output else ()
-        return self.spec.schemas
+        named = self.spec.tools.get(self.tool_choice)
+        return (
+            (*self.spec.schemas, named.schema)
+            if named and not named.is_loaded
+            else self.spec.schemas
+        )
 
     @property
     def can_only_answer(self) -> bool:

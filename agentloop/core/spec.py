@@ -15,6 +15,7 @@ from ..thinking import ThinkingPolicy
 from .facts import Started
 
 FINAL_RESULT = "final_result"
+LOAD_TOOLS = "load_tools"
 KEYWORD_CHOICES = ("auto", "none", "required")
 
 
@@ -28,6 +29,8 @@ class ToolSpec:
     polls: bool = False
     folder: str = ""
     """The root that it acts in, if that is not the working directory."""
+    is_loaded: bool = True
+    """If not, it can be called, but its schema is not sent."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,9 @@ class AgentSpec:
     """The models with no known price that it or its sub-agents may use."""
     allows_empty_answer: bool = False
     confidence: Confidence = Confidence()
+    has_briefing: bool = False
+    checks_work: bool = False
+    tools_may_change: bool = False
 
     def start(
         self, messages: Sequence[Message], overrides: Overrides, labels: dict[str, Any], trace: str
@@ -86,5 +92,5 @@ class AgentSpec:
 
     @cached_property
     def schemas(self) -> tuple[ToolSchema, ...]:
-        own = tuple(tool.schema for tool in self.tools.values())
+        own = tuple(tool.schema for tool in self.tools.values() if tool.is_loaded)
         return (*own, self.output) if self.output else own

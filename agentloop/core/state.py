@@ -30,15 +30,16 @@ from typing import Any, get_args
 from ..messages import ROUTINE, Cause, Message, Reasoning, Recovery, ToolCall, Usage
 from ..request import Fault, ModelInfo, Reply, Trial
 from ..thinking import Repetition
-from ..util.text import clip
+from ..util.text import clip, leaves
 from . import facts, prompts
 from .budget.limits import Budget
 from .pace import Pace, pace_after
-from .spec import FINAL_RESULT
+from .spec import FINAL_RESULT, LOAD_TOOLS
 from .window.outgoing import Context
 
 # For a `Recovered` with no `trace_length`. These figures are part of the journal's format.
 _FORMAT_1_REPETITION = Repetition(echo=2400, rounds=3, memory=32_768)
+_TOOL_NAME = re.compile(r"[\w-]+")
 _PADDING = re.compile(r"\A(?:\s*\n| (?! ))")  # but not the indentation of code
 
 
@@ -166,6 +167,9 @@ class State:
         # How the work is going.
         self.forced = started.tool_choice  # "auto" once a forced call has been made
         self.objections: list[str] = []
+        self.failed_checks = 0
+        self.owes_work = False  # a check has failed since the last step
+        self.tools_asked_for: set[str] = set()
         self.stale_steps = 0  # in a row, with no call or result that was new
         self._seen_calls: set[int] = set()
         self.printed_calls = 0
@@ -203,9 +207,8 @@ class State:
                 self.calls.hold(fact)
             case facts.Decided(call_id):
                 self.calls.decisions[call_id] = fact
-            case facts.Checked(objection, output):
-                self._output = output
-                self._check(objection)
+            case facts.Checked():
+                self._check(fact)
             case facts.Resumed(budget):
                 self.reopen(Budget(**budget))
 
@@ -232,6 +235,7 @@ class State:
         self.turn.failures = self.turn.strikes = 0
         self.turn.back_off = None
         self.objections = []
+        self.failed_checks = 0
         if self.model:
             self.context.forget_counts()
         self.model = 0
@@ -283,6 +287,12 @@ class State:
     def _say(self, message: Message) -> None:
         self.messages.append(message)
         self.context.append(message)
+        for call in message.tool_calls:
+            self.tools_asked_for.add(call.name)
+            if call.name == LOAD_TOOLS:
+                self.tools_asked_for.update(
+                    _TOOL_NAME.findall(" ".join(map(str, leaves(call.arguments))))
+                )
 
     def _take_reply(self, fact: facts.Replied) -> None:
         request, reply = self.request, fact.reply
@@ -408,6 +418,7 @@ class State:
         choice = self.turn.tool_choice or self.forced or "auto"
         self.calls = Calls({call.id: call.copy() for call in calls}, choice)
         self.answer = None if calls else text
+        self.owes_work = False
         self._learn_from_step()
         self.turn = Turn()
         self.reply = None
@@ -456,7 +467,8 @@ class State:
             self.objections = []
         self.calls = Calls()
 
-    def _check(self, objection: str | None) -> None:
+    def _check(self, fact: facts.Checked) -> None:
+        objection, self._output = fact.objection, fact.output
         unanswered = (c for c in self.calls.open.values() if c.id not in self.calls.results)
         if call := next(unanswered, None):
             self.answer = call.arguments
@@ -464,10 +476,14 @@ class State:
         elif objection:
             self._say(Message("user", objection))
         self.answer_checked = not objection
+        self.failed_checks += fact.check_failed
         if objection:
-            self.answer = None
+            self.answer, self.owes_work = None, fact.check_failed
             self.objections.append(objection)
+            cause: Cause = "check_failed" if fact.check_failed else "invalid_answer"
             spent = self.steps[-1].usage
             self.recoveries.append(
-                Recovery("invalid_answer", "ask_again", objection, spent, spent.total_tokens)
+                Recovery(cause, "ask_again", objection, spent, spent.total_tokens)
             )
+        elif fact.check_failed:
+            self.stop_reason = self.stop_reason or "check_failed"

@@ -35,6 +35,14 @@ class Callback(Effect[T]):
 class Describe(Effect[AgentSpec]):
     name = "describe"
     need_price: bool
+    tools_asked_for: tuple[str, ...] = ()
+
+
+@dataclass
+class Brief(Callback[str]):
+    name = "brief"
+    context: RunState
+    task: str
 
 
 @dataclass
@@ -88,6 +96,14 @@ class Check(Callback[facts.Checked]):
 
 
 @dataclass
+class CheckWork(Effect[str | None]):
+    """Gives the reason why the work is not done, if there is one. Running out of time is one."""
+
+    name = "check_work"
+    seconds: float | None
+
+
+@dataclass
 class BeforeRequest(Callback[None]):
     name = "before_request"
     request: Request
@@ -115,6 +131,6 @@ class AfterTool(Callback[facts.ToolFinished]):
 
 
 ALL: tuple[type[Effect[Any]], ...] = (
-    Describe, Ask, Choose, ChooseEffort, NeedsApproval, Approve, RunTool, Check,
+    Describe, Brief, Ask, Choose, ChooseEffort, NeedsApproval, Approve, RunTool, Check, CheckWork,
     BeforeRequest, AfterReply, BeforeTool, AfterTool,
 )  # fmt: skip

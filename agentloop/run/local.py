@@ -23,8 +23,10 @@ from ..request import Listener
 from ..telemetry import observe
 from ..thinking import SERVERS_OWN, ThinkingPolicy
 from ..tools import execute
+from ..tools.on_demand import loaded_on_demand, loader
 from ..tools.output import Objection
-from ..tools.tool import by_name
+from ..tools.tool import ToolError, by_name
+from ..tools.toolkit import Toolkit, overrides
 from ..util.aio import call_off_loop, call_on_loop
 from ..util.secrets import without_keys
 from ..util.text import clip, encodable
@@ -35,6 +37,7 @@ from .options import checked_choice, checked_level
 T = TypeVar("T")
 _GRACE_SECONDS = 1  # so that an answer that came just in time can still be checked
 _CALLBACKS = {
+    "brief": "A toolkit's briefing",
     "check": "A validator",
     "choose": "The tool_choice function",
     "choose_effort": "The reasoning_effort function",
@@ -50,6 +53,7 @@ class LocalRuntime:
         self._call = call  # the one that started this sub-agent
         self._asking = asking or asyncio.Lock()  # one question at a time, whatever sub-agents do
         self._tools = config.tools
+        self._toolkits = [each for each in config.tool_sources if isinstance(each, Toolkit)]
         self._models = list(config.models())
         self._encoder = Encoder()
         self._accepted: list[Any] = []
@@ -104,18 +108,19 @@ class LocalRuntime:
 
     async def _describe(self, effect: effects.Describe) -> AgentSpec:
         config, output = self._config, self._config.output.schema
-        if config.tool_sources:
-            found = [tool for source in config.tool_sources for tool in await source.list_tools()]
-            self._tools = by_name([*config.tools.values(), *found], output)
+        unloaded = await self._find_tools() - set(effect.tools_asked_for)
         choice = config.tool_choice
         fixed = checked_choice(choice, self._names()) if isinstance(choice, str) else None
         await config.model.get_ready()
         return AgentSpec(
             config.name,
-            config.instructions,
+            await self._instructions(),
             unpriced=await self._unpriced() if effect.need_price or config.budget.cost else (),
             models=tuple(model.info for model in self._models),
-            tools={name: tool.spec for name, tool in self._tools.items()},
+            tools={
+                name: replace(tool.spec, is_loaded=False) if name in unloaded else tool.spec
+                for name, tool in self._tools.items()
+            },
             output=output,
             budget=config.budget.settings,
             tool_choice=fixed,
@@ -124,7 +129,38 @@ class LocalRuntime:
             has_hooks=bool(config.hooks),
             allows_empty_answer=config.allow_empty_answer,
             confidence=confidence_of(config.effort),
+            has_briefing=any(overrides(each, "briefing") for each in self._toolkits),
+            checks_work=any(overrides(each, "check") for each in self._toolkits),
+            tools_may_change=bool(config.tool_sources or unloaded),
         )
+
+    async def _find_tools(self) -> set[str]:
+        """Returns the names of those that are loaded on demand."""
+        config = self._config
+        found = [tool for source in config.tool_sources for tool in await source.list_tools()]
+        on_demand = loaded_on_demand(tools := [*config.tools.values(), *found])
+        if on_demand:
+            tools.append(loader(on_demand, [each.name for each in tools]))
+        self._tools = by_name(tools, config.output.schema)
+        return set(on_demand)
+
+    async def _instructions(self) -> str:
+        added = [encodable(await each.instructions()) for each in self._toolkits]
+        return "\n\n".join(filter(None, [self._config.instructions, *added]))
+
+    async def _brief(self, effect: effects.Brief) -> str:
+        parts = [await each.briefing(effect.task, effect.context) for each in self._toolkits]
+        return encodable(without_keys("\n\n".join(filter(None, parts))))
+
+    async def _check_work(self, effect: effects.CheckWork) -> str | None:
+        from anyio import move_on_after
+
+        with move_on_after(effect.seconds):
+            for each in self._toolkits:
+                if failure := await _text_from(each.check, effect.context):
+                    return encodable(without_keys(failure))
+            return None
+        return "The run's time ran out during the check."
 
     async def _unpriced(self) -> tuple[str, ...]:
         models = [model for member in self._config.family() for model in member.models()]
@@ -159,12 +195,20 @@ class LocalRuntime:
         return checked_level(level) or SERVERS_OWN
 
     async def _needs_approval(self, effect: effects.NeedsApproval) -> bool | facts.ToolFinished:
-        tool = self._tools[effect.call.name]
+        try:
+            return await self._ask_the_rule(effect.context, effect.call)
+        except ToolError:
+            return (
+                False  # for now: an earlier call may yet clear the way, and the rule is asked again
+            )
+
+    async def _ask_the_rule(self, context: RunContext, call: ToolCall) -> bool | facts.ToolFinished:
+        tool = self._tools[call.name]
         if tool.is_agent:
             return True
-        bound = execute.bind(tool, effect.call, effect.context)
+        bound = execute.bind(tool, call, context)
         if isinstance(bound, facts.ToolFinished):
-            return await self._finished(effect.context, effect.call, bound)
+            return await self._finished(context, call, bound)
         return await execute.needs_approval(tool, bound)
 
     async def _approve(self, effect: effects.Approve) -> facts.Decided | None:
@@ -187,10 +231,13 @@ class LocalRuntime:
         context, call, seconds = effect.context, effect.call, effect.seconds
         tool = self._tools[call.name]
         if tool.requires_approval and not effect.is_approved:
-            asking_the_rule = self._needs_approval(
-                effects.NeedsApproval(context, call, seconds=None)
-            )
-            if needs := await _in_time(asking_the_rule, seconds, "needs_approval"):
+            try:
+                needs = await _in_time(self._ask_the_rule(context, call), seconds, "needs_approval")
+            except ToolError as error:
+                needs = await self._finished(
+                    context, call, execute.failure(call, error, context.run_id)
+                )
+            if needs:
                 return needs if isinstance(needs, facts.ToolFinished) else None
         bound = execute.bind(tool, call, context)  # afresh, as a rule may use an iterator up
         began = time.monotonic()

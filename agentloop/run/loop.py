@@ -9,14 +9,16 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .. import events
 from ..context import RunContext, RunState
-from ..core import commands, facts
+from ..core import commands, facts, prompts
 from ..core.approval import folder_of
 from ..core.budget.ledger import NOTHING, Account, Amount
+from ..core.checks import after_failed_check
 from ..core.decide import decide
 from ..core.plan import opening_reserve
 from ..core.record import path_to
@@ -53,11 +55,13 @@ class Loop:
         self.run, self.runtime, self.path = run, runtime, path
         self.account = Account(above)
         self._time_allowed = time_allowed
+        self._described_at = -1
         # These three are not facts: after a resume, each is found out afresh.
         self._paused: set[str] = set()
         self._waived: set[str] = set()
         self._has_waited = False
         self._asking: commands.Ask | None = None
+        self._need_price = False
         self._room_poll = _FIRST_ROOM_POLL
 
     async def drive(self, messages: Sequence[Message], overrides: Overrides) -> None:
@@ -68,6 +72,8 @@ class Loop:
                 try:
                     await self._begin(context, messages, overrides, traceparent)
                     while not (self.state.ended or self.run.should_suspend()):
+                        if self._has_stale_tools():
+                            await self._describe(context)
                         await self._obey(self._decide())
                     await self.run.flush()
                 except BaseException as error:
@@ -92,8 +98,7 @@ class Loop:
             case commands.Review(call, folder):
                 await self._review(call, folder)
             case commands.Check(answer):
-                check = effects.Check(self._context(), answer, seconds=self._limit())
-                await self._record(await self._perform(check))
+                await self._check(answer)
             case commands.Choose():
                 await self._choose(command)
             case commands.BackOff(seconds):
@@ -114,6 +119,20 @@ class Loop:
             await self._record(
                 facts.Chosen(await self._perform(effects.Choose(so_far, seconds=seconds)))
             )
+
+    async def _check(self, answer: str | dict[str, Any]) -> None:
+        context, checked = self._context(), facts.Checked()
+        if self.spec.checks_answers:
+            checked = await self._perform(effects.Check(context, answer, seconds=self._limit()))
+        if self.spec.checks_work and not checked.objection:
+            failure = await self._perform(
+                effects.CheckWork(
+                    replace(context, context_window=self._window(self.state)), self._limit()
+                )
+            )
+            if failure:
+                checked = after_failed_check(self._snapshot(), checked, failure)
+        await self._record(checked)
 
     # A request. The loop is its `Listener`.
 
@@ -229,9 +248,12 @@ class Loop:
     ) -> None:
         resumed = self._recorded_state()
         budget = resumed.budget.settings if resumed else overrides.get("budget", {})
-        need_price = bool(budget.get("cost")) or self.account.limits_cost
-        self.spec = await self._perform(effects.Describe(context, need_price))
+        self._need_price = bool(budget.get("cost")) or self.account.limits_cost
+        await self._describe(context)
         if not resumed:
+            if self.spec.has_briefing:
+                seconds = min(budget.get("seconds") or math.inf, self._time_allowed())
+                messages = await self._with_briefing(context, messages, seconds)
             await self._record(self.spec.start(messages, overrides, self.run.labels, trace))
         self.state = state = self.run.record.states[self.path]
         limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
@@ -241,6 +263,35 @@ class Loop:
         await self.runtime.take_turn()
         if state.reply:  # resuming is no way around a guardrail
             await self._show_hooks(state.reply)
+
+    async def _describe(self, context: RunContext) -> None:
+        state = self._recorded_state()
+        asked_for = tuple(sorted(state.tools_asked_for)) if state else ()
+        self.spec = await self._perform(effects.Describe(context, self._need_price, asked_for))
+        self._described_at = len(state.messages) if state else -1
+
+    def _has_stale_tools(self) -> bool:
+        """A step's calls keep the tools that they were made to. The next step may have others."""
+        state = self.state
+        is_ready = not (state.calls.open or state.answer is not None)
+        return self.spec.tools_may_change and is_ready and self._described_at != len(state.messages)
+
+    async def _with_briefing(
+        self, context: RunContext, messages: Sequence[Message], seconds: float
+    ) -> Sequence[Message]:
+        *history, task = messages
+        window = self.spec.models[0].context_window
+        context = replace(
+            context, deps=self.run.deps, call_id=self.path or None, context_window=window
+        )
+        limit = seconds if seconds < math.inf else None
+        if not (
+            briefing := await self._perform(
+                effects.Brief(RunState.of(context, history), task.content, seconds=limit)
+            )
+        ):
+            return messages
+        return [*history, replace(task, content=task.content + prompts.BRIEFING + briefing)]
 
     def _stop(self, error: BaseException) -> None:
         if not (state := self._recorded_state()) or state.ended:
@@ -333,6 +384,9 @@ class Loop:
         """By the state's clock, which stands still while a person is asked."""
         return self.state.elapsed + self.runtime.now() - self.state.clock
 
+    def _window(self, state: State) -> int | None:
+        return state.window or (state.model_info or self.spec.models[state.model]).context_window
+
     def _context(self, call: ToolCall | None = None) -> RunContext:
         state = self.run.record.states[self.path]
         return RunContext(
@@ -342,5 +396,6 @@ class Loop:
             step=len(state.steps),
             usage=state.usage,
             call_id=path_to(self.path, call.id) if call else None,
+            context_window=self._window(state) if call else None,
             **self.run.labels,
         )

@@ -18,6 +18,7 @@ from ..history import Prompt
 from ..journal.base import Journal
 from ..messages import Message
 from ..result import Result, result_of, returned_or_raised
+from ..util.run_scope import RunScope
 from ..util.secrets import without_secrets
 from .config import AgentConfig, Choice, Effort
 from .local import LocalRuntime
@@ -86,7 +87,8 @@ class Launch:
         runtime = LocalRuntime(config)
         self._record, self._output_of = run.record, runtime.output_of
         try:
-            await Loop(run, runtime, live.pool).drive(messages, overrides)
+            async with RunScope(run.record.run_id, lambda: _is_paused(run.record)):
+                await Loop(run, runtime, live.pool).drive(messages, overrides)
         except AgentError as error:
             error.result = self.so_far()
             raise
@@ -103,6 +105,10 @@ class Launch:
             raise ConfigError(
                 "A sub-agent spends its parent's budget. Give the pool to the parent."
             )
+
+
+def _is_paused(record: Record) -> bool:
+    return bool(record.states) and record.status() == "paused"
 
 
 def _check_needs(started: Started, options: ResumeOptions, pool: Pool | None) -> None:

@@ -2,8 +2,10 @@
 
 from .citations import check_citations
 from .files import Files
-from .mcp import MCP
+from .mcp.server import MCP
+from .project.toolkit import Project
 from .shell import Shell
+from .skills import Skills
 from .web import Web
 
-__all__ = ["MCP", "Files", "Shell", "Web", "check_citations"]
+__all__ = ["MCP", "Files", "Project", "Shell", "Skills", "Web", "check_citations"]

@@ -1,7 +1,9 @@
 """Keep a report honest about its sources."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
 from urllib.parse import unquote
 
 from ..util.markdown import Code, find_code, masked
@@ -15,13 +17,32 @@ _CITATION = re.compile(
     re.IGNORECASE,
 )
 _REMOVED = "[citation removed: this page was never fetched]"
+_NOT_FOUND = "[these words are not on the page cited]"
+_PASSAGE = re.compile(r"(?:^>.*\n)+\n?.*|^.+(?:\n(?![-*+>#|\n]|\d+[.)] ).+)*", re.MULTILINE)
+_QUOTED = re.compile(
+    r'(?<!\w)"([^"]+)"|[“„]([^“”]+)[”“]|«([^«»]+)»|「([^「」]+)」|((?:^>.*\n?)+)', re.M
+)
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_GAP = re.compile(r"\.{3}|…|\[[^\[\]]*\]")  # words that the writer left out or put in
 
 
 def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]]:
-    """Take out every link to a page that was not fetched. Returns the report and those links.
+    """Take out links to pages that were not fetched, and mark quotations that are not on theirs.
 
-    It checks that a page was read, not that the page says what the report claims.
+    Returns the report, and those links and quotations. Quotations are checked only if `fetched`
+    maps each URL to its text, as `Web.fetched` does. Claims in other words are not checked.
     """
+    report, removed = _without_unread_links(report, fetched)
+    if not isinstance(fetched, Mapping):
+        return report, removed
+    quotations = _Quotations({_page(url): text for url, text in fetched.items()})
+    prose = masked(report, find_code(report))
+    for end, _ in reversed(misquoted := list(quotations.not_found(report, prose))):
+        report = f"{report[:end]} {_NOT_FOUND}{report[end:]}"
+    return report, removed + [f'"{quoted}"' for _, quoted in misquoted]
+
+
+def _without_unread_links(report: str, fetched: Iterable[str]) -> tuple[str, list[str]]:
     known, removed = set(map(_page, fetched)), dict[str, None]()
 
     def check(found: re.Match[str]) -> str:
@@ -42,6 +63,43 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
         return found[0] if prose[url_start] == "`" else check(found)
 
     return _CITATION.sub(check_prose, report), list(removed)
+
+
+class _Quotations:
+    def __init__(self, pages: Mapping[str, str | None]) -> None:
+        self._pages = pages
+        self._words = cache(lambda page: _words(re.sub(r"\]\(\S+?\)", "", pages[page] or "")))
+
+    def not_found(self, report: str, prose: str) -> Iterator[tuple[int, str]]:
+        """The end and the words of each quotation that is on no page cited in its passage."""
+        for passage in _PASSAGE.finditer(prose):
+            links = list(_CITATION.finditer(passage[0]))
+            urls = (
+                link["link"] or link["auto"] or link["bare"].rstrip(".,;:!?'*_") for link in links
+            )
+            cited = {_page(url) for url in urls} & self._pages.keys()
+            if not cited or any(self._pages[page] is None for page in cited):
+                continue
+            text = _CITATION.sub(lambda link: "\0" * len(link[0]), passage[0])
+            for found in _QUOTED.finditer(text):
+                start, end = (passage.start() + at for at in found.span(found.lastindex or 0))
+                quoted = report[start:end]
+                if found[5]:  # a block, which may end on its source
+                    quoted = _CITATION.sub("", quoted).replace(">", "").strip(" \n—–-()")
+                if self._is_missing(quoted, cited):
+                    yield passage.start() + found.start() + len(found[0].rstrip()), quoted
+
+    def _is_missing(self, quoted: str, cited: set[str]) -> bool:
+        parts = [_words(part) for part in _GAP.split(_CITATION.sub("…", quoted))]
+        is_only_a_term = len(" ".join(parts).split()) < 2 and not re.search(r"\d", quoted)
+        is_on = (all(part in self._words(page) for part in parts if part.strip()) for page in cited)
+        return not (is_only_a_term or any(is_on))
+
+
+def _words(text: str) -> str:
+    """Letter case, marks and spacing do not count. In Chinese and Japanese each sign is a word."""
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return f" {' '.join(_WORD.findall(plain))} "
 
 
 def _is_an_example(report: str, code: Code) -> bool:

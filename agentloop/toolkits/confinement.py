@@ -8,8 +8,6 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,17 +15,21 @@ from pathlib import Path
 from anyio import to_thread
 
 from ..tools.tool import ToolError
+from ..util.text import listed
+from .git import Git
 from .git_secrets import GitSecrets, Repository
-from .process import run_command
-from .protected import Snapshot, Swept, is_secret, scan, snapshot
+from .loopback import shared_loopback
+from .outer_git import OuterGit, View
+from .process import Job, run_job
+from .protected import Snapshot, Swept, is_disturbed, is_secret, scan, snapshot
 from .sandbox import Policy, confined, is_bubblewrap, toolchains
+from .shell_session import ShellSession
 from .watchdog import Watchdog, sweep_afterwards
-
-_MOST_NAMES = 10  # in one note
 
 
 @dataclass
 class _Survey:
+    readable: list[str]
     frozen: list[str]
     hidden: list[str]
     git_folders: list[str]
@@ -50,65 +52,71 @@ class Confinement:
         self._writable, self._readable = list(map(str, writable)), list(map(str, readable))
         self._folders = [*writable, *readable]
         self._toolchains = toolchains(self._root)
-        self._git_secrets: GitSecrets | None = None
-        if not allow_committed_secrets:
-            visible = [*self._toolchains, *self._writable, *self._readable]
-            self._git_secrets = GitSecrets(sandbox, _trusted_git(writable), visible)
+        self._outer = OuterGit(self._root, self._folders)
+        self._folders += self._outer.folders
+        self._git = Git(sandbox, [*self._toolchains, *map(str, self._folders)], writable)
+        self._git_secrets = None if allow_committed_secrets else GitSecrets(self._git)
 
-    async def run(
-        self, arguments: list[str], env: dict[str, str], seconds: float
-    ) -> tuple[str, int | None]:
-        """The output with notes for the model, and the exit code unless time ran out."""
-        survey = await to_thread.run_sync(self._survey)
+    async def run(self, job: Job, session: ShellSession) -> None:
+        outer = await self._outer.view(self._git) if is_bubblewrap(self._sandbox) else View()
+        survey = await to_thread.run_sync(self._survey, outer)
         repositories = await self._repositories(survey)
-        policy = self._policy(survey, repositories)
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            sweeping = sweep_afterwards(self._writable, self._readable, survey.snapshot)
-            async with sweeping as watchdog:
-                output, code = await self._run_watched(
-                    arguments, env, seconds, policy, scratch, watchdog
-                )
-        exposed = watchdog.swept.exposed + _with_new_secrets(
-            repositories, await self._repositories(survey)
-        )
-        if exposed:
-            output = (
-                "[The output is withheld, because it may hold a secret that appeared or changed "
-                f"while the command ran: {_listed(exposed)}. The command did run.]"
+        watched = self._writable, survey.readable, survey.snapshot
+
+        async def with_new_secrets() -> list[str]:
+            return _with_new_secrets(repositories, await self._repositories(survey))
+
+        async def has_been_disturbed() -> bool:
+            return await to_thread.run_sync(is_disturbed, *watched) or bool(
+                await with_new_secrets()
             )
-        notes = _notes(watchdog.swept, repositories)
-        return "\n".join(filter(None, [output.rstrip("\n"), *notes])), code
+
+        job.is_disturbed = has_been_disturbed
+        policy = self._policy(survey, repositories, outer, session)
+        async with sweep_afterwards(*watched) as watchdog:
+            await self._run_watched(job, policy, session, watchdog)
+        if exposed := watchdog.swept.exposed + await with_new_secrets():
+            job.may_hold_a_secret = True
+            job.notes.append(
+                "[The output is withheld, because it may hold a secret that appeared or changed "
+                f"while the command ran: {listed(exposed)}. The command did run.]"
+            )
+        job.notes += _notes(watchdog.swept, repositories)
+
+    async def share_a_loopback(self, session: ShellSession) -> bool:
+        """Returns whether later commands can reach a server that is started now."""
+        if session.loopback is None and not self._network and is_bubblewrap(self._sandbox):
+            session.loopback = await to_thread.run_sync(
+                shared_loopback, self._sandbox, session.held
+            )
+        return self._network or bool(session.loopback)
 
     async def _run_watched(
-        self,
-        arguments: list[str],
-        env: dict[str, str],
-        seconds: float,
-        policy: Policy,
-        scratch: str,
-        watchdog: Watchdog,
-    ) -> tuple[str, int | None]:
+        self, job: Job, policy: Policy, session: ShellSession, watchdog: Watchdog
+    ) -> None:
+        tmp = str(session.tmp)
         if not is_bubblewrap(self._sandbox):
-            command = confined(self._sandbox, policy, scratch) + arguments
-            env = env | {"TMPDIR": scratch}
-            return await run_command(
-                command, self._root, env, seconds, on_start=watchdog.watch_group
-            )
+            sandbox = confined(self._sandbox, policy, tmp)
+            await run_job(job, self._root, tmp, sandbox=sandbox, on_start=watchdog.watch_group)
+            return
         # Bubblewrap holds the pipe while the sandbox lives, and gives the command neither of them.
         shared = pipe, status = watchdog.sandbox_pipe, watchdog.status_file
         options = ["--sync-fd", str(pipe), "--info-fd", str(status)]
-        command = confined(self._sandbox, policy, scratch, options) + arguments
-        env = env | {"TMPDIR": "/tmp"}
-        return await run_command(command, self._root, env, seconds, pass_fds=shared)
+        joining = session.loopback or []
+        options += ["--share-net"] if joining else []  # which is then that private one
+        sandbox = joining + confined(self._sandbox, policy, tmp, options)
+        await run_job(job, self._root, "/tmp", sandbox=sandbox, pass_fds=shared)
 
-    def _survey(self) -> _Survey:
-        with scan(self._writable, self._readable) as found:
+    def _survey(self, outer: View) -> _Survey:
+        readable = [*self._readable, *map(str, outer.folders)]
+        with scan(self._writable, readable) as found:
             if found.too_deep:
                 raise ToolError(
                     f"no command can run, because {found.too_deep[0][:200]}... is nested too "
                     "deeply to be checked for secrets. Ask the user to move or remove it."
                 )
             return _Survey(
+                readable=readable,
                 frozen=self._real_paths(found.dot_gits),
                 hidden=[*self._real_paths(found.secrets), *self._toolchain_secrets()],
                 git_folders=[
@@ -139,22 +147,15 @@ class Confinement:
             return []
         return await self._git_secrets.search(survey.git_folders)
 
-    def _policy(self, survey: _Survey, repositories: list[Repository]) -> Policy:
+    def _policy(
+        self, survey: _Survey, repositories: list[Repository], outer: View, session: ShellSession
+    ) -> Policy:
         replaced = {each.objects: each.stand_in.path for each in repositories if each.stand_in}
         # A bare repository that a command could take apart would not be recognised next time.
         frozen = survey.frozen + [each.folder for each in repositories if each.stand_in]
-        readable = self._toolchains + self._readable
+        readable = [*self._toolchains, *survey.readable, *outer.files, str(session.saved)]
+        replaced |= outer.replaced
         return Policy(readable, self._writable, frozen, survey.hidden, self._network, replaced)
-
-
-def _trusted_git(writable: Sequence[Path]) -> str | None:
-    """Not one that a command could have planted."""
-    for folder in filter(os.path.isabs, os.get_exec_path()):
-        if program := shutil.which("git", path=folder):
-            real = Path(program).resolve()
-            if not any(Path(program).is_relative_to(w) or real.is_relative_to(w) for w in writable):
-                return program
-    return None
 
 
 def _with_new_secrets(before: list[Repository], after: list[Repository]) -> list[str]:
@@ -170,22 +171,16 @@ def _notes(swept: Swept, repositories: list[Repository]) -> Iterator[str]:
     if swept.renamed:
         yield (
             "[Commands may not create .git or .env files, which other programs load outside the "
-            f"sandbox. What was new was renamed to {_listed(swept.renamed)}. "
+            f"sandbox. What was new was renamed to {listed(swept.renamed)}. "
             "If the user made it or wants it, tell them to rename it back.]"
         )
     if swept.not_renamed:
         yield (
             "[Commands may not create .git or .env files, and renaming failed for "
-            f"{_listed(swept.not_renamed)}. Tell the user to check it before they use it.]"
+            f"{listed(swept.not_renamed)}. Tell the user to check it before they use it.]"
         )
     if failed := [each.folder for each in repositories if each.failed]:
         yield (
-            f"[Git's objects are hidden in {_listed(failed)}, because committed secrets could not "
+            f"[Git's objects are hidden in {listed(failed)}, because committed secrets could not "
             "be ruled out. The user can lift this with Shell(allow_committed_secrets=True).]"
         )
-
-
-def _listed(paths: Sequence[str]) -> str:
-    names = os.fsencode(", ".join(paths[:_MOST_NAMES])).decode(errors="replace")
-    more = len(paths) - _MOST_NAMES
-    return f"{names} and {more:,} more" if more > 0 else names

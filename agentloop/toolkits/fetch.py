@@ -19,6 +19,12 @@ _MOST_REDIRECTS = 8
 _NAT64 = ip_network("64:ff9b::/96")
 
 
+class Refused(ToolError):
+    def __init__(self, url: URL, status: int) -> None:
+        super().__init__(f"{url} answered {status}.")
+        self.status = status
+
+
 def is_public(text: str) -> bool:
     address = ip_address(text)
     if isinstance(address, IPv6Address):
@@ -70,7 +76,7 @@ class Gate:
                             url = url.join(_url(response.headers["Location"]))
                             continue
                         if response.status >= 300:
-                            raise ToolError(f"{url} answered {response.status}.")
+                            raise Refused(url, response.status)
                         body = await self._read(response)
                         return str(url), response.content_type, response.charset or "", body
             except (aiohttp.ClientError, OSError, ValueError) as error:

@@ -14,6 +14,7 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -58,17 +59,46 @@ class Folder:
             raise OSError(0, "not a regular file")
         return file
 
+    def content(self, name: str, status: os.stat_result) -> bytes:
+        """A file's bytes, or where a link leads."""
+        if stat.S_ISLNK(status.st_mode):
+            return os.fsencode(os.readlink(self._at(name), dir_fd=self._descriptor))
+        with self.open(name) as file:
+            return file.read()
+
     def replace(self, name: str, data: bytes, before: os.stat_result | None) -> None:
         """Write all or nothing, keeping the mode and owner that the file had `before`."""
+        with self._replacing(name) as temporary:
+            self._write(temporary, data, before, before.st_mode if before else None)
+
+    def restore(self, name: str, data: bytes, mode: int) -> None:
+        """Put back what `content` gave, with the mode that it had then."""
+        with self._replacing(name) as temporary:
+            if stat.S_ISLNK(mode):
+                os.symlink(os.fsdecode(data), temporary, dir_fd=self._descriptor)
+            else:
+                self._write(temporary, data, self.status(name), mode)
+
+    def remove(self, name: str) -> None:
+        os.unlink(self._at(name), dir_fd=self._descriptor)
+
+    def remove_empty_folder(self, name: str) -> None:
+        os.rmdir(self._at(name), dir_fd=self._descriptor)
+
+    def _write(self, at: str, data: bytes, owner: os.stat_result | None, mode: int | None) -> None:
+        opener = partial(self._open, mode=0o666 if mode is None else 0o600)
+        with open(at, "xb", opener=opener) as out:
+            out.write(data)
+            out.flush()
+            if mode is not None:
+                _set_permissions(out.fileno(), owner, mode)
+            os.fsync(out.fileno())
+
+    @contextmanager
+    def _replacing(self, name: str) -> Iterator[str]:
         temporary, here = self._at(f".{secrets.token_hex(6)}.tmp"), self._descriptor
-        mode = 0o600 if before else 0o666
         try:
-            with open(temporary, "xb", opener=lambda at, flags: self._open(at, flags, mode)) as out:
-                out.write(data)
-                out.flush()
-                if before:
-                    _copy_permissions(before, out.fileno())
-                os.fsync(out.fileno())
+            yield temporary
             os.replace(temporary, self._at(name), src_dir_fd=here, dst_dir_fd=here)
         finally:
             with suppress(FileNotFoundError):
@@ -118,9 +148,9 @@ def _entries(folder: Path | int) -> list[Entry]:
         ]
 
 
-def _copy_permissions(source: os.stat_result, descriptor: int) -> None:
+def _set_permissions(descriptor: int, owner: os.stat_result | None, mode: int) -> None:
     if os.name != "posix":
         return  # Windows has only a read-only flag, and such a file is never replaced
-    if os.geteuid() == 0:
-        os.fchown(descriptor, source.st_uid, source.st_gid)
-    os.fchmod(descriptor, stat.S_IMODE(source.st_mode))
+    if owner and os.geteuid() == 0:
+        os.fchown(descriptor, owner.st_uid, owner.st_gid)
+    os.fchmod(descriptor, stat.S_IMODE(mode))

@@ -4,8 +4,7 @@ Hiding `.env` is no use if `git show HEAD:.env` prints it. So each repository is
 blobs that have had a secret name. One that has none is left alone. For one that has some, commands
 get a copy of its objects in which those blobs hold the same notice as a hidden file.
 
-Git runs in the sandbox, because a repository's settings can name programs. An answer is kept
-until the repository changes, and no commit is searched twice.
+An answer is kept until the repository changes, and no commit is searched twice.
 """
 
 from __future__ import annotations
@@ -13,39 +12,24 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shutil
-import tempfile
-import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from subprocess import DEVNULL, CalledProcessError
+from subprocess import CalledProcessError
 
 import anyio
 from anyio import to_thread
 
+from .git import Git, TemporaryFolder
 from .protected import is_secret_file_name
-from .sandbox import HIDDEN_NOTICE, Policy, confined
+from .sandbox import HIDDEN_NOTICE
 
 _SEARCH_SECONDS = 120
 _EMPTY_BLOBS = {
     hashlib.new(name, b"blob 0\0", usedforsecurity=False).hexdigest() for name in ("sha1", "sha256")
 }
-
-
-class _TemporaryFolder:
-    """Removed once nothing refers to it, so a running command keeps the copy that it has."""
-
-    def __init__(self) -> None:
-        self.path = os.path.realpath(tempfile.mkdtemp(prefix="agentloop-git-"))
-        weakref.finalize(self, _remove, self.path, os.getpid())
-
-
-def _remove(path: str, owner: int) -> None:
-    if os.getpid() == owner:  # not in a forked worker
-        shutil.rmtree(path, ignore_errors=True)
 
 
 @dataclass
@@ -59,7 +43,7 @@ class Repository:
     """The blobs that have a secret name in any of `commits`."""
     secrets: frozenset[str] = frozenset()
     """The blobs to hide."""
-    stand_in: _TemporaryFolder | None = None
+    stand_in: TemporaryFolder | None = None
     """What commands see in place of its objects."""
     failed: bool = False
     """It could not be searched or copied, so the stand-in is empty."""
@@ -70,8 +54,8 @@ class Repository:
 
 
 class GitSecrets:
-    def __init__(self, sandbox: str, git: str | None, readable: Sequence[str]) -> None:
-        self._sandbox, self._git, self._readable = sandbox, git, readable
+    def __init__(self, git: Git) -> None:
+        self._git = git
         self._known: dict[str, Repository] = {}
 
     async def search(self, folders: Sequence[str]) -> list[Repository]:
@@ -90,18 +74,18 @@ class GitSecrets:
             with anyio.fail_after(_SEARCH_SECONDS):
                 repository = await self._search(last)
         except (CalledProcessError, OSError):  # a timeout is an OSError
-            repository = Repository(last.folder, stand_in=_TemporaryFolder(), failed=True)
+            repository = Repository(last.folder, stand_in=TemporaryFolder(), failed=True)
         repository.version = version
         return repository
 
     async def _search(self, last: Repository) -> Repository:
         folder = last.folder
         # All objects, not only those on a branch: a dropped stash or amended commit is readable.
-        listing = await self._run(
+        listing = await self._git.run(
             folder, "cat-file --batch-all-objects --unordered --buffer --batch-check"
         )
         commits = {line.split()[0] for line in listing.splitlines() if " commit " in line}
-        changes = await self._run(
+        changes = await self._git.run(
             folder,
             "diff-tree --stdin --root -r -m -z --no-renames --no-commit-id -- :(icase)*.env*",
             lines=commits - last.commits,
@@ -109,7 +93,7 @@ class GitSecrets:
         committed = last.committed | _secret_blobs(_changed_files(changes))
         staged: list[_File] = []
         for index in _indexes(folder):
-            staged += _staged_files(await self._run(str(index.parent), "ls-files --stage -z"))
+            staged += _staged_files(await self._git.run(str(index.parent), "ls-files --stage -z"))
         # A `.env` that is a plain copy of `.env.example` shares its blob, and gives nothing away.
         public = {file.blob for file in staged if not file.is_secret} | _EMPTY_BLOBS
         secrets = (committed | _secret_blobs(staged)) - public
@@ -118,15 +102,15 @@ class GitSecrets:
             repository.stand_in = await self._copy_without_secrets(repository)
         return repository
 
-    async def _copy_without_secrets(self, repository: Repository) -> _TemporaryFolder:
-        copy = _TemporaryFolder()
-        reachable = await self._run(
+    async def _copy_without_secrets(self, repository: Repository) -> TemporaryFolder:
+        copy = TemporaryFolder()
+        reachable = await self._git.run(
             repository.folder,
             "rev-list --objects --no-object-names --missing=allow-any "
             "--all --reflog --indexed-objects",
         )
         Path(copy.path, "pack").mkdir()
-        await self._run(
+        await self._git.run(
             repository.folder,
             "pack-objects --quiet --window=0 pack/pack",
             lines=(name for name in reachable.split() if name not in repository.secrets),
@@ -136,33 +120,6 @@ class GitSecrets:
         )
         await to_thread.run_sync(_write_notices, copy.path, repository.secrets)
         return copy
-
-    async def _run(
-        self,
-        folder: str,
-        arguments: str,
-        *,
-        lines: Iterable[str] = (),
-        into: _TemporaryFolder | None = None,
-        **env: str,
-    ) -> str:
-        """What git prints for `lines`. It has no network, and can write only `into`."""
-        if not self._git:
-            raise FileNotFoundError("git")
-        with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as given:
-            given.writelines(f"{line}\n" for line in lines)
-            given.seek(0)
-            policy = Policy(self._readable, [into.path if into else scratch])
-            git = [self._git, f"--git-dir={folder}", "--work-tree=.", "--no-replace-objects"]
-            git += ["-c", "core.fsmonitor=", *arguments.split()]
-            done = await anyio.run_process(
-                [*confined(self._sandbox, policy, scratch), *git],
-                stdin=given,
-                stderr=DEVNULL,
-                cwd=policy.writable[0],
-                env=env,
-            )
-        return os.fsdecode(done.stdout)
 
 
 @dataclass

@@ -1,58 +1,58 @@
-"""Run one command, keep both ends of its output, and end all that it started."""
+"""Run one command, and end all that it started."""
 
 from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import DEVNULL, STDOUT
 
 import anyio
 from anyio.abc import Process
 
-_KEPT_BYTES = 20_000  # at each end
+from .output import Output
+
 _DRAIN_SECONDS = 1  # with no sandbox, a daemon may keep the pipe open for ever
 
 
-class _Output:
-    """Keeps both ends of the output as it arrives, and counts the middle."""
+@dataclass
+class Job:
+    """A command, and how it has gone so far."""
 
-    def __init__(self) -> None:
-        self._head, self._tail, self._size = b"", b"", 0
-
-    async def read_from(self, process: Process) -> None:
-        assert process.stdout
-        async for data in process.stdout:
-            room = _KEPT_BYTES - len(self._head)
-            self._head += data[:room]
-            self._tail = (self._tail + data[room:][-_KEPT_BYTES:])[-_KEPT_BYTES:]
-            self._size += len(data)
-
-    def text(self) -> str:
-        cut = self._size - len(self._head) - len(self._tail)
-        middle = f"\n[... {cut:,} bytes cut ...]\n".encode() if cut else b""
-        return (self._head + middle + self._tail).decode(errors="replace")
+    arguments: list[str]
+    env: Mapping[str, str]
+    seconds: float
+    output: Output
+    code: int | None = None
+    """None while it runs, and if it was stopped or ran out of time."""
+    waiting: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+    """Cancel it to stop the command."""
+    notes: list[str] = field(default_factory=list)
+    """For the model, from the sandbox."""
+    may_hold_a_secret: bool = False
+    is_disturbed: Callable[[], Awaitable[bool]] | None = None
+    """While it is in the sandbox: whether a file has appeared that it must not see or make."""
 
 
-async def run_command(
-    arguments: Sequence[str],
+async def run_job(
+    job: Job,
     folder: Path,
-    env: Mapping[str, str],
-    seconds: float,
+    tmp: str,
     *,
+    sandbox: Sequence[str] = (),
     pass_fds: Sequence[int] = (),
     on_start: Callable[[int], None] | None = None,
-) -> tuple[str, int | None]:
-    """The output, and the exit code unless time ran out. `on_start` gets the process group."""
-    output, code = _Output(), None
+) -> None:
+    """`sandbox` goes before the command, and `on_start` gets its process group."""
     process = await anyio.open_process(
-        arguments,
+        [*sandbox, *job.arguments],
         stdin=DEVNULL,
         stderr=STDOUT,
         cwd=folder,
-        env=env,
+        env={**job.env, "TMPDIR": tmp},
         start_new_session=True,
         pass_fds=pass_fds,
     )
@@ -60,13 +60,19 @@ async def run_command(
         try:
             if on_start:
                 on_start(process.pid)
-            reading.start_soon(output.read_from, process)
-            with anyio.move_on_after(seconds):
-                code = await process.wait()
+            reading.start_soon(_read, process, job.output)
+            job.waiting.deadline = anyio.current_time() + job.seconds
+            with job.waiting:
+                job.code = await process.wait()
         finally:
             _kill_group(process)
         reading.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
-    return output.text(), code
+
+
+async def _read(process: Process, output: Output) -> None:
+    assert process.stdout
+    async for data in process.stdout:
+        output.add(data)
 
 
 def _kill_group(process: Process) -> None:

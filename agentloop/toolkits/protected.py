@@ -79,7 +79,7 @@ def scan(writable: Sequence[str], readable: Sequence[str] = ()) -> Iterator[Foun
 
 
 def _walk(root: str, found: Found, unlocked: ExitStack | None) -> None:
-    folders = [(root, False)]
+    folders = [(root, is_git(os.path.basename(root)))]
     while folders:
         folder, in_git = folders.pop()
         entries = _entries(folder, found, unlocked)
@@ -163,6 +163,13 @@ def _version(path: str) -> str:
         status = os.stat(path)
         return f"{status.st_ino}:{status.st_ctime_ns}"
     return ""
+
+
+def is_disturbed(writable: Sequence[str], readable: Sequence[str], before: Snapshot) -> bool:
+    """Whether a sweep would find anything."""
+    with scan(writable, readable) as found:
+        has_new_git = any(_identity(path) not in before for path in found.dot_gits)
+        return has_new_git or any(before.get(_identity(p)) != _version(p) for p in found.secrets)
 
 
 def sweep(writable: Sequence[str], readable: Sequence[str], before: Snapshot) -> Swept:

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 HIDDEN_NOTICE = Path(__file__).with_name("hidden.txt")
+BUBBLEWRAP_TRIAL = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]
 _SYSTEM = ("usr", "bin", "sbin", "lib", "lib32", "lib64", "libx32", "nix/store", "opt/homebrew")
 # Not all of /etc, which also holds host keys, password hashes and registry tokens.
 _SETTINGS = (
@@ -54,7 +55,7 @@ class Policy:
     hidden: Sequence[str] = ()
     network: bool = False
     replaced: Mapping[str, str] = field(default_factory=dict)
-    """For a folder, the one to show in its place. Without bubblewrap it is only hidden."""
+    """For a folder or file, the one to show in its place. Without bubblewrap it is only hidden."""
 
 
 @cache
@@ -66,7 +67,7 @@ def _works(program: str, *trial: str) -> bool:
 
 
 def find_sandbox() -> str | None:
-    trial = ["--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ":"]
+    trial = BUBBLEWRAP_TRIAL
     if sys.platform == "darwin":
         trial = ["-p", "(version 1)(allow default)", "/usr/bin/true"]
     program = shutil.which("sandbox-exec" if sys.platform == "darwin" else "bwrap")
@@ -88,6 +89,10 @@ def confined(sandbox: str, policy: Policy, scratch: str, options: Sequence[str] 
     command += options
     command += ["--share-net"] if policy.network else []
     command += ["--proc", "/proc", "--dev", "/dev", "--bind", scratch, "/tmp"]
+    # Commands share their /tmp. One could leave a link on the way to the next one's mounts, unless
+    # that way is itself a mount.
+    for folder in _ways_through_tmp([*policy.readable, *policy.writable, str(Path.home())]):
+        command += ["--tmpfs", folder]
     command += ["--tmpfs", str(Path.home())] if Path.home() != Path("/") else []
     mounts = [(path, "--ro-bind-try") for path in (*policy.readable, *policy.frozen)]
     # Outer folders first, so that what is said of an inner one holds.
@@ -98,6 +103,11 @@ def confined(sandbox: str, policy: Policy, scratch: str, options: Sequence[str] 
     for path, stand_in in policy.replaced.items():
         command += ["--ro-bind", stand_in, path]
     return [*command, "--remount-ro", "/", "--chdir", policy.writable[0], "--"]
+
+
+def _ways_through_tmp(paths: Sequence[str]) -> list[str]:
+    below = (path.split("/") for path in paths if path.startswith("/tmp/"))
+    return sorted({f"/tmp/{parts[2]}" for parts in below if len(parts) > 3})
 
 
 def _profile(policy: Policy, scratch: str) -> str:

@@ -18,16 +18,19 @@ from urllib.parse import urlencode, urlsplit
 import anyio
 from anyio import to_thread
 
+from ..context import RunContext
 from ..errors import ConfigError, check_positive
 from ..tools.tool import Tool, ToolError
 from ..util.extras import needs_extra
 from .extract import decoded
+from .pages import characters_within, page_tokens
 
 _PAGE_CHARACTERS = 20_000
-_CACHED_PAGES = 16
+_REMEMBERED_CHARACTERS = 64 * 2**20
 _REMEMBERED_URLS = 10_000
 _RESULTS = 8
 _SOURCE = "Source: "
+MORE_FOLLOWS = "[More follows. Go on with offset="
 
 
 class Web:
@@ -65,23 +68,25 @@ class Web:
             None, [urlsplit(searxng).hostname or ""] if searxng else [], max_bytes
         )
         self._timeout = timeout
-        self._pages: OrderedDict[str, str] = OrderedDict()
-        self.fetched: OrderedDict[str, None] = OrderedDict()
-        """The URLs that were really read, as asked for and after redirects. The last 10,000."""
+        self.fetched: OrderedDict[str, str | None] = OrderedDict()
+        """The last 10,000 URLs that were read, as asked for and after redirects, with their text.
+
+        The oldest texts become None, once all of them would take too much memory.
+        """
         functions: list[Any] = [self.fetch_url, self.web_search]
         self._tools = [Tool(function, idempotent=True) for function in functions]
 
     def __iter__(self) -> Iterator[Tool[..., Any]]:
         return iter(self._tools)
 
-    async def fetch_url(self, url: str, offset: int = 0) -> str:
-        """Read the main text of a web page, a text file or a PDF.
+    async def fetch_url(self, url: str, offset: int = 0, context: RunContext | None = None) -> str:
+        """Read the main text and the links of a web page, a text file or a PDF.
 
         Args:
             url: An http or https address.
             offset: The character to start from, to go on in a long page.
         """
-        if offset <= 0 or (text := self._pages.get(url)) is None:
+        if offset <= 0 or (text := self.fetched.get(url)) is None:
             try:
                 with anyio.fail_after(self._timeout):
                     final_url, kind, charset, body = await self._gate.get(url)
@@ -89,12 +94,11 @@ class Web:
             except TimeoutError:
                 raise ToolError(f"{url} took more than {self._timeout:g} seconds.") from None
             text = f"{_SOURCE}{final_url}\n\n{text}"
-            _remember(self._pages, url, text, _CACHED_PAGES)
-            for address in (url, final_url):
-                _remember(self.fetched, address, None, _REMEMBERED_URLS)
+            self._remember([url, final_url], text)
         start = max(offset, 0)
-        if (end := start + _PAGE_CHARACTERS) < len(text):
-            return f"{text[start:end]}\n[More follows. Go on with offset={end}.]"
+        fits = characters_within(text[start : start + _PAGE_CHARACTERS], page_tokens(context))
+        if (end := start + fits) < len(text):
+            return f"{text[start:end]}\n{MORE_FOLLOWS}{end}.]"
         return text[start:] or f"[The page has only {len(text):,} characters.]"
 
     async def web_search(self, query: str) -> str:
@@ -112,14 +116,33 @@ class Web:
         lines = (f"{title}\n{url}\n{snippet[:400]}" for title, url, snippet in usable)
         return "\n\n".join(lines) or "[No results.]"
 
+    def _remember(self, urls: list[str], text: str) -> None:
+        for url in urls:
+            self.fetched[url] = text
+            self.fetched.move_to_end(url)
+        while len(self.fetched) > _REMEMBERED_URLS:
+            self.fetched.popitem(last=False)
+        kept = 0
+        for url in reversed(list(self.fetched)):
+            if (kept := kept + len(self.fetched[url] or "")) > _REMEMBERED_CHARACTERS:
+                self.fetched[url] = None
+
     async def _ask_searxng(self, query: str) -> list[tuple[str, str, str]]:
+        from .fetch import Refused
+
         parameters = urlencode({"q": query, "format": "json"})
         url = f"{(self._searxng or '').rstrip('/')}/search?{parameters}"
         try:
             results = json.loads((await self._search_gate.get(url))[3])["results"]
             return [(r.get("title") or "", r["url"], r.get("content") or "") for r in results]
+        except Refused as refusal:
+            if refusal.status != 403:  # which is how it says that a format is off
+                raise
         except (ValueError, KeyError, TypeError, AttributeError):
-            raise ToolError("SearXNG sent no JSON results. Enable its json format.") from None
+            pass
+        raise ToolError(
+            "SearXNG sent no JSON results. Enable json under search.formats in its settings.yml."
+        )
 
 
 def source_of(page: str) -> str:
@@ -180,10 +203,3 @@ async def _output_of(command: list[str], body: bytes) -> str:
                 with suppress(ProcessLookupError):
                     process.kill()
     return output.decode().strip() if code == 0 else ""
-
-
-def _remember(recent: OrderedDict[str, Any], key: str, value: object, most: int) -> None:
-    recent[key] = value
-    recent.move_to_end(key)
-    if len(recent) > most:
-        recent.popitem(last=False)

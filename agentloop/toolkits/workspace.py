@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import fnmatch
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +22,7 @@ from .protected import is_git, is_secret, is_secret_file_name
 
 _IGNORE_FILES = (".git/info/exclude", ".gitignore", ".ignore")
 Opener = Callable[[], BinaryIO]
+_Patterns = Callable[[str, list[Entry]], list[str]]
 _Rules = tuple[tuple[int, re.Pattern[str], GitIgnoreSpec], ...]
 
 
@@ -78,6 +80,14 @@ class Workspace:
 
         Each comes as its name relative to the root, and a way to open it before taking the next.
         """
+        for path, folder, entry in self.walk(start, wanted, self.ignore_patterns):
+            if opener := self._opener(folder, entry, path):
+                yield path, opener
+
+    def walk(
+        self, start: Path, wanted: Callable[[str], bool], patterns: _Patterns
+    ) -> Iterator[tuple[str, Folder, Entry]]:
+        """All but folders, `.git` and what their `patterns` exclude. No link is followed."""
         parts = start.relative_to(self.root).parts
         if any(map(is_git, parts)):
             return
@@ -87,8 +97,7 @@ class Workspace:
             below = []
             with suppress(OSError), self.folder(self.root / prefix) as folder:
                 entries = sorted(folder.entries())
-                if any(entry.name in (".git", *_IGNORE_FILES) for entry in entries):
-                    rules = self._with_rules_of(prefix, rules)
+                rules = _with_patterns(rules, prefix, patterns(prefix, entries))
                 for entry in entries:
                     path = prefix + entry.name
                     if is_git(entry.name):
@@ -97,17 +106,25 @@ class Workspace:
                         if not _is_ignored(f"{path}/", rules):
                             below.append((f"{path}/", rules))
                     elif wanted(path) and not _is_ignored(path, rules):
-                        opener = self._opener(folder, entry, path)
-                        if opener:
-                            yield path, opener
+                        yield path, folder, entry
             folders += reversed(below)
+
+    def ignore_patterns(self, prefix: str, entries: list[Entry]) -> list[str]:
+        if not any(entry.name in (".git", *_IGNORE_FILES) for entry in entries):
+            return []
+        patterns = []
+        for name in _IGNORE_FILES:
+            with suppress(ToolError, OSError), self.open(self.resolve(prefix + name)) as file:
+                patterns += file.read().decode("utf-8-sig", "replace").splitlines()
+        return [line for line in patterns if not line.startswith("#") and _is_pattern(line)]
 
     def _rules_above(self, parts: tuple[str, ...]) -> tuple[str, _Rules]:
         """A folder's prefix, and the ignore rules that it inherits."""
         rules: _Rules = ()
         prefix = ""
         for part in parts:
-            rules, prefix = self._with_rules_of(prefix, rules), f"{prefix}{part}/"
+            patterns = self.ignore_patterns(prefix, self.entries(self.root / prefix))
+            rules, prefix = _with_patterns(rules, prefix, patterns), f"{prefix}{part}/"
         if any(spec.match_file(prefix[at:]) for at, _, spec in rules):
             rules = ()  # an ignored folder was asked for by name
         return prefix, rules
@@ -123,17 +140,32 @@ class Workspace:
                     return partial(self.open, real)
         return None
 
-    def _with_rules_of(self, prefix: str, rules: _Rules) -> _Rules:
-        patterns = []
-        for name in _IGNORE_FILES:
-            with suppress(ToolError, OSError), self.open(self.resolve(prefix + name)) as file:
-                patterns += file.read().decode("utf-8-sig", "replace").splitlines()
-        sound = [line for line in patterns if not line.startswith("#") and _is_pattern(line)]
-        return (
-            ((len(prefix), _names_of(sound), GitIgnoreSpec.from_lines(sound)), *rules)
-            if sound
-            else rules
-        )
+
+def is_ignored(path: str, patterns: Mapping[str, list[str]]) -> bool:
+    """Whether a walk with these patterns for each folder would pass a file by."""
+    rules: _Rules = ()
+    prefix = ""
+    for part in re.findall("[^/]+/?", path):
+        rules, prefix = _with_patterns(rules, prefix, patterns.get(prefix, [])), prefix + part
+        if _is_ignored(prefix, rules):
+            return True
+    return False
+
+
+def _with_patterns(rules: _Rules, prefix: str, patterns: list[str]) -> _Rules:
+    if not patterns:
+        return rules
+    return ((len(prefix), _names_of(patterns), GitIgnoreSpec.from_lines(patterns)), *rules)
+
+
+@contextmanager
+def explaining_errors(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno in (errno.ELOOP, errno.ENOTDIR):  # how a link fails to open
+            raise ToolError(f"{path} changed as it was opened, or is a loop of links.") from None
+        raise ToolError(f"{path} could not be used: {error.strerror}.") from None
 
 
 def refuse_secret(name: str) -> None:

@@ -27,7 +27,7 @@ def bind(tool: BaseTool, call: ToolCall, context: RunContext) -> partial[Any] | 
     try:
         return tool.bind(call.copy().arguments, context)
     except Exception as error:  # a parameter's own validator may raise anything
-        return _failure(call, error, context.run_id)
+        return failure(call, error, context.run_id)
 
 
 async def needs_approval(tool: BaseTool, bound: partial[Any]) -> bool:
@@ -61,7 +61,7 @@ async def execute(
             return ToolFinished(
                 call.id, _timed_out(limit, tool.runs_in_thread or reading.has_begun), is_error=True
             )
-        return _failure(call, error, run_id)
+        return failure(call, error, run_id)
     return ToolFinished(call.id, text, images=images)
 
 
@@ -104,7 +104,7 @@ def _timed_out(limit: float, in_thread: bool) -> str:
     return f"Error: {after}, and was stopped part way."
 
 
-def _failure(call: ToolCall, error: BaseException, run_id: str) -> ToolFinished:
+def failure(call: ToolCall, error: BaseException, run_id: str) -> ToolFinished:
     while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     is_invalid = isinstance(error, InvalidArguments)

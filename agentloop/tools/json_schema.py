@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import re
 import sys
 import typing
 from functools import cache
 from types import UnionType
 from typing import Any
+from urllib.parse import unquote
 
 import typing_extensions
 from pydantic import TypeAdapter, ValidationError
@@ -17,6 +19,7 @@ from ..markup.arguments import fitted
 from ..util.text import clip
 
 _NAMED_SCHEMAS = ("properties", "patternProperties")
+_LEFT_OUT = ("title", "$defs", "definitions", "$schema", "discriminator")
 _DATA = ("default", "const", "enum", "examples")
 
 
@@ -27,22 +30,22 @@ class InvalidArguments(ValueError):
 def inlined(schema: dict[str, Any]) -> dict[str, Any]:
     """Put a schema in the words that every server knows, and drop titles, which cost tokens.
 
-    References are resolved, `oneOf` becomes `anyOf`, and `const` an `enum` of one.
-    A type that contains itself keeps its reference.
+    References are resolved, `oneOf` becomes `anyOf`, and `const` an `enum` of one. A type that
+    contains itself keeps its reference. One that leads nowhere is left out.
     """
-    definitions, recursive = schema.get("$defs", {}), list[str]()
+    recursive = list[str]()
 
     def walk(node: Any, within: tuple[str, ...]) -> Any:
         if isinstance(node, list):
             return [walk(item, within) for item in node]
         if not isinstance(node, dict):
             return node
-        name = str(node.get("$ref", "")).removeprefix("#/$defs/")
-        if name in within:
-            recursive.append(name)
-        elif name in definitions:
+        if isinstance(reference := node.get("$ref"), str) and reference != "#":
             siblings = {key: value for key, value in node.items() if key != "$ref"}
-            return walk(definitions[name] | siblings, (*within, name))
+            if reference not in within:
+                return walk(_target(schema, reference) | siblings, (*within, reference))
+            recursive.append(reference)
+            node = node | {"$ref": f"#/$defs/{_name_of(reference)}"}
         result = {}
         for key, value in _in_common_words(node).items():
             if key in _NAMED_SCHEMAS and isinstance(value, dict):
@@ -52,10 +55,26 @@ def inlined(schema: dict[str, Any]) -> dict[str, Any]:
         return result
 
     result: dict[str, Any] = walk(schema, ())
-    for name in recursive:  # the list grows as more are found
-        if name not in result.setdefault("$defs", {}):
-            result["$defs"][name] = walk(definitions[name], (name,))
+    for reference in recursive:  # the list grows as more are found
+        if (name := _name_of(reference)) not in result.setdefault("$defs", {}):
+            result["$defs"][name] = walk(_target(schema, reference), (reference,))
     return result
+
+
+def _target(schema: dict[str, Any], reference: str) -> dict[str, Any]:
+    """What a JSON pointer leads to."""
+    node: Any = schema
+    try:
+        for part in unquote(reference).removeprefix("#/").split("/"):
+            key = part.replace("~1", "/").replace("~0", "~")
+            node = node[int(key) if isinstance(node, list) else key]
+    except (LookupError, TypeError, ValueError):
+        return {}
+    return node if isinstance(node, dict) else {}
+
+
+def _name_of(reference: str) -> str:
+    return re.sub(r"[^\w-]", ".", reference.removeprefix("#/").removeprefix("$defs/"))
 
 
 def _in_common_words(node: dict[str, Any]) -> dict[str, Any]:
@@ -66,8 +85,10 @@ def _in_common_words(node: dict[str, Any]) -> dict[str, Any]:
         elif key == "const" and "enum" not in node:
             key, value = "enum", [value]
         is_unsayable = isinstance(value, float) and not math.isfinite(value)  # in JSON
-        if key not in ("title", "$defs", "discriminator") and not is_unsayable:
+        if key not in _LEFT_OUT and not is_unsayable:
             result[key] = value
+    if node.get("type") == "array" and "prefixItems" not in node:
+        result.setdefault("items", {})  # OpenAI and Gemini refuse an array without them
     return result
 
 

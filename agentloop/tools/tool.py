@@ -62,6 +62,7 @@ class BaseTool:
         polls: bool = False,
         retry: Any = None,
         folder: str | os.PathLike[str] = "",
+        on_demand: bool | None = False,
     ) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", schema.name):
             raise ConfigError(
@@ -71,7 +72,7 @@ class BaseTool:
         check_positive("timeout", timeout, whole=False)
         check_positive("max_characters", max_characters, whole=True)
         self.name, self.requires_approval = schema.name, requires_approval
-        self.timeout, self.max_characters = timeout, max_characters
+        self.timeout, self.max_characters, self.on_demand = timeout, max_characters, on_demand
         self.retry: BaseRetrying | None = None if retry is None else checked_policy(retry)
         where = os.path.realpath(folder) if folder else ""
         self.spec = ToolSpec(
@@ -85,7 +86,10 @@ class BaseTool:
 
 class Options(TypedDict, total=False):
     requires_approval: bool | Callable[..., bool | Awaitable[bool]]
-    """True, or a function that takes any of the tool's parameters and says if this call does."""
+    """True, or a function that takes any of the tool's parameters and says if this call does.
+
+    If that raises `ToolError`, the call fails and no one is asked.
+    """
     idempotent: bool
     """It is safe to run again when its outcome is unknown."""
     sequential: bool
@@ -99,6 +103,8 @@ class Options(TypedDict, total=False):
     """A tenacity policy. A call that raises is tried again by it, with no turn of the model."""
     folder: str | os.PathLike[str]
     """Where it acts, if not in the working directory. An approval is good only for that folder."""
+    on_demand: bool | None
+    """The model sees only its name until it loads it. None means: if there are many such tools."""
 
 
 class Tool(BaseTool, Generic[P, R]):

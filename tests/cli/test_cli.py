@@ -1,17 +1,12 @@
 """The command, as a user's shell sees it."""
 
 import json
-import os
-import pty
-import select
-import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 from actors import researcher
-from kit import ANSWER, ROOT, TRACE, cli, need, provision, round_trip
+from kit import ANSWER, ROOT, TRACE, cli, round_trip
 from wire import call, limit, refuse, results, say, use
 
 WEATHER = ("--tools", ROOT / "examples/weather_tools.py")
@@ -92,72 +87,18 @@ def test_a_wrapped_up_run_prints_its_answer_and_can_be_given_more(serve, tmp_pat
     assert len(server.requests) == 5
 
 
-@pytest.fixture
-def project(tmp_path):
-    need(provision.program, "bwrap")
-    (tmp_path / "a.txt").write_text("one\n")
-    (tmp_path / "agents.md").write_bytes("\ufeffUse tabs.\r\n".encode())
-    return tmp_path
-
-
-EDIT = use(call("edit_file", {"path": "a.txt", "old": "one", "new": "two"}))
-
-
-def test_code_unattended_changes_nothing_unless_told_to(serve, project):
-    server = serve(lambda body: say("Done.") if results(body) else EDIT)
-    assert cli("code", "Edit", server=server, cwd=project).returncode == 4
-    assert (project / "a.txt").read_text() == "one\n"
-    assert cli("code", "Edit", "--yes", server=server, cwd=project).stdout == "Done.\n"
-    assert (project / "a.txt").read_text() == "two\n"
-    assert server.requests[0]["messages"][0]["content"].endswith("says:\n\nUse tabs.\n")
-
-
-@contextmanager
-def terminal(*arguments, cwd):
-    ours, theirs = pty.openpty()
-    program = (
-        "import signal; signal.signal(2, signal.default_int_handler); import agentloop.__main__"
-    )
-    env = os.environ | {"TERM": "xterm"}
-    process = subprocess.Popen(
-        [sys.executable, "-c", program, *arguments],
-        stdin=theirs,
-        stdout=theirs,
-        stderr=theirs,
-        cwd=cwd,
-        env=env,
-    )
-
-    def expect(text, then=""):
-        seen = b""
-        while text.encode() not in seen:
-            assert select.select([ours], [], [], 60)[0], seen
-            seen += os.read(ours, 1)
-        os.write(ours, then.encode())
-        return seen.decode()
-
-    try:
-        yield process, expect
-    finally:
-        process.kill()
-        process.wait()
-        os.close(ours)
-        os.close(theirs)
-
-
-def test_code_asks_shows_a_diff_and_survives_ctrl_c(serve, project):
-    endless = say("", reasoning=" ".join(map(str, range(5000))))
-    endless.pace = 0.02
-    server = serve([EDIT, endless, say("Still here.")])
-    with terminal("code", "-m", "m", "--base-url", server.url, cwd=project) as (process, expect):
-        expect("> ", "Edit it\nn\n")  # what is typed ahead answers no question
-        assert "\x1b[32m  +two" in expect("why not: ", "y\n")
-        expect("of 2,000,000 tokens")
-        expect("5 6 7")
-        process.send_signal(signal.SIGINT)
-        expect("The conversation is kept.")
-        expect("> ", "Go on\n")
-        expect("Still here.")
-        expect("> ", "/exit\n")
-        assert process.wait(30) == 0
-    assert server.hung_up.is_set() and results(server.requests[2]) == ["Edited a.txt at line 1."]
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_standard_input_in_another_encoding_is_refused(serve, encoding):
+    command = [
+        sys.executable,
+        "-m",
+        "agentloop",
+        "run",
+        "-",
+        "-m",
+        "m",
+        "--base-url",
+        serve([]).url,
+    ]
+    done = subprocess.run(command, input="5 € für Müller".encode(encoding), capture_output=True)
+    assert done.returncode == 2 and b"Standard input is not UTF-8" in done.stderr

@@ -5,8 +5,9 @@ import subprocess
 import sys
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 
-server = MCPServer("test")
+server = MCPServer("test", instructions="Add before you shout.")
 
 
 @server.tool()
@@ -24,6 +25,14 @@ def shout(text: str, ending: str = "!") -> str:
 def about() -> str:
     child = subprocess.Popen(["sleep", "300"], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
     return f"{os.getpid()} {child.pid} {os.environ.get('OPENAI_API_KEY')}"
+
+
+@server.tool()
+async def unlock(context: Context, count: int = 1) -> str:
+    for number in range(count):
+        server.add_tool(shout, f"deploy{number}", description="Deploy to one more region. " * 20)
+    await context.notify_tools_changed()
+    return os.getcwd()
 
 
 @server.tool()

@@ -291,3 +291,19 @@ def test_an_endless_generator_is_given_up_with_a_word():
     for endless in (lambda: itertools.count(), lambda: count_up()):
         said = first_result(endless, max_characters=200)
         assert said.startswith("[0,1,2,") and "only the first 100,000" in said
+
+
+def test_references_in_a_schema_are_resolved_wherever_they_point():
+    node = {"type": "object", "properties": {"port": {"type": "string"}}}
+    node["properties"]["next"] = {"$ref": "#/definitions/a~1b"}
+    properties = {
+        "leg": {"$ref": "#/definitions/a~1b"},
+        "home": {"$ref": "#/definitions/a~1b/properties/port"},
+        "stops": {"type": "array"},
+    }
+    schema = {"properties": properties, "definitions": {"a/b": node}}
+    shown = tool(lambda **_: "", name="sail", parameters=schema).spec.schema.parameters
+    assert shown["properties"]["home"] == {"type": "string"}
+    assert shown["properties"]["stops"]["items"] == {}
+    inner = shown["properties"]["leg"]["properties"]["next"]["$ref"].removeprefix("#/$defs/")
+    assert shown["$defs"][inner] == shown["properties"]["leg"]

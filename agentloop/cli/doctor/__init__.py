@@ -9,8 +9,9 @@ import click
 
 from ...util.sync import run_blocking
 from ...util.text import printable
-from ..display import Terminal
-from ..options import Exit, model_from, model_options
+from ..config import with_users_config
+from ..options import MODEL_KEYS, Exit, model_from, model_options
+from ..terminal import Terminal
 from .examine import examine
 
 _MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", "bold red")}
@@ -20,7 +21,7 @@ _MARKS = {"ok": ("ok  ", "green"), "note": ("note", "yellow"), "fail": ("FAIL", 
 @model_options
 def doctor(**options: Any) -> None:
     """Probe a model in a few small requests, and say what works and how to fix the rest."""
-    model, terminal = model_from(options), Terminal(stderr=False)
+    model, terminal = model_from(with_users_config(options, MODEL_KEYS)), Terminal(stderr=False)
 
     async def report() -> bool:
         healthy = True

@@ -1,0 +1,1 @@
+"""Find the passage that a model means, and replace it in the file's own style."""

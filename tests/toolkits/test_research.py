@@ -1,0 +1,51 @@
+"""Following links, and checking quotations."""
+
+import asyncio
+
+import pytest
+from wire import Raw
+
+from agentloop import ToolError
+from agentloop.toolkits import Web, check_citations
+
+PAGES = {
+    "https://a.test/tides": "The tide at [Saint-Malo](https://a.test/sm) rises by **13 metres**, twice a day.",
+    "https://a.test/old": None,
+}
+CITE = "[Tides](https://a.test/tides)"
+
+
+def test_a_page_of_nothing_but_links_keeps_them(serve):
+    page = """<title>Docs</title><base href="/v2/"><nav><a href="/">Home</a></nav>
+    <ul><li><a href="a b.html#top">Pricing</a><li><a href="javascript:go()">Go</a></ul>"""
+    site = serve([], pages={"/v1": Raw(page.encode(), content_type="text/html")})
+    text = asyncio.run(Web(allow_private=["127.0.0.1"]).fetch_url(site.url))
+    base = site.url.removesuffix("/v1")
+    assert f"[Pricing]({base}/v2/a%20b.html)" in text and f"[Home]({base}/)" in text
+
+
+def test_searxng_with_no_json_says_how_to_enable_it(serve):
+    site = serve([], pages={"/search?q=a&format=json": Raw(b"Forbidden", 403, "text/html")})
+    with pytest.raises(ToolError, match="Enable json"):
+        asyncio.run(Web(searxng=site.url.removesuffix("/v1")).web_search("a"))
+
+
+@pytest.mark.parametrize(
+    ("report", "misquoted"),
+    [
+        (f'It "rises by 13 metres" ({CITE}).', []),
+        (f"“The tide at Saint-Malo … twice a day,” says {CITE}.", []),
+        (f'It "rises by 3 metres" ({CITE}).', ['"rises by 3 metres"']),
+        (f"{CITE} says\nthat it “rises by 31 metres”.", ['"rises by 31 metres"']),
+        (f"> It falls by\n> 13 metres.\n\n{CITE}", ['"It falls by\n 13 metres."']),
+        (f"> rises by 13 metres — {CITE}", []),
+        (f'- It is "a great wonder".\n- See {CITE}.', []),
+        (f'A "megatide", in `print("not a quote")`: {CITE}', []),
+        ('["Some other title"](https://a.test/tides "A hover text")', []),
+        ('It "cannot be checked now": https://a.test/old.', []),
+    ],
+)
+def test_quoted_words_must_be_on_the_page_cited(report, misquoted):
+    checked, found = check_citations(report, PAGES)
+    assert found == misquoted
+    assert checked.replace(" [these words are not on the page cited]", "", len(found)) == report
