@@ -15,6 +15,8 @@ from ..errors import ConfigError
 from ..request import ToolSchema
 from ..tools.tool import BaseTool, by_name
 
+_FIELDS = ("prompt", "expected", "id", "group", "tools")
+
 
 @dataclass(frozen=True)
 class Case:
@@ -28,6 +30,7 @@ class Case:
     """Schemas of tools that only this case offers. The run stops when one is called."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The other fields of its line."""
+    line: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.prompt, str) and self.prompt.strip()):
@@ -79,7 +82,7 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
 def _case(data: Any, number: int) -> Case:
     if not isinstance(data, dict):
         raise ValueError('a case is an object, such as {"prompt": "2 + 2?", "expected": 4}.')
-    for key in [key for key in data if key.lower() in Case.__dataclass_fields__]:
+    for key in [key for key in data if key.lower() in _FIELDS]:
         data.setdefault(key.lower(), data.pop(key))
     given_id = data.pop("id", None)
     return Case(
@@ -89,4 +92,5 @@ def _case(data: Any, number: int) -> Case:
         str(data.pop("group", None) or ""),
         data.pop("tools", None) or (),
         data,
+        number,
     )

@@ -14,7 +14,7 @@ from .cases import Case
 _Z = 1.96  # for a 95% interval
 HEADINGS = (
     "Group", "Agent", "Right", "Accuracy", "95% interval", "Output tokens", "Input tokens",
-    "Cached", "Cost", "Seconds", "Failed",
+    "Cached", "Cost", "Seconds", "Cut short", "Failed",
 )  # fmt: skip
 
 
@@ -46,6 +46,8 @@ class Row:
     cached_tokens: float
     cost: float | None
     seconds: float
+    cut_short: int
+    """A limit made these wrap up. Their answers are scored as they are."""
 
     @property
     def accuracy(self) -> float:
@@ -72,6 +74,7 @@ class Row:
             *(f"{count:,.0f}" for count in tokens),
             "" if self.cost is None else f"${self.cost:.5f}",
             f"{self.seconds:.1f}",
+            str(self.cut_short or ""),
             str(self.failed or ""),
         )
 
@@ -118,4 +121,5 @@ def _row(outcomes: list[Outcome]) -> Row:
         cached_tokens=fmean(usage.cached_tokens for usage in usages),
         cost=fmean(usage.cost or 0 for usage in usages) if has_cost else None,
         seconds=fmean(each.seconds for each in outcomes),
+        cut_short=sum(each.record.status() == "wrapped_up" for each in outcomes),
     )

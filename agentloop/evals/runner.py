@@ -1,14 +1,13 @@
 """Run every agent on every case, and pay for none of it twice.
 
 A run's id is a digest of its case and its agent's settings. So after a kill the journal shows which
-runs have ended and which are to be resumed, and a changed setting makes new runs.
+runs have ended and which are to be resumed, and a changed setting makes new runs. A run that a
+pool cut short says nothing of its agent, so under another pool it is made afresh.
 """
 
 from __future__ import annotations
 
 import asyncio
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
@@ -20,6 +19,7 @@ from weakref import WeakKeyDictionary
 
 from ..agent import Agent
 from ..core.budget.ledger import NOTHING, Pool
+from ..core.budget.limits import Budget
 from ..core.record import Record
 from ..errors import AgentError, BudgetExhausted, ConfigError, ModelError, check_positive
 from ..journal.sqlite import SQLiteJournal
@@ -29,10 +29,12 @@ from ..run.start import Launch
 from ..tools.tool import by_name
 from ..util.aio import call_off_loop
 from .cases import Case
+from .identity import digest, settings_digest
 from .report import Outcome, Report
 from .scoring import check_expected, is_right
 
 Scorer = Callable[[Case, Result[Any]], bool | Awaitable[bool]]
+_MOST_REFUSALS = 3
 _charged = WeakKeyDictionary[Pool, set[str]]()  # the runs that each pool knows of
 
 
@@ -71,17 +73,19 @@ async def evaluate(
         )
     for case in () if score else cases:
         check_expected(case)
-    jobs = _jobs(agents, cases)
+    jobs = _jobs(agents, cases, deps)
     with TemporaryDirectory() as folder:
         journal = journal or SQLiteJournal(Path(folder, "runs.db"))
         earlier = await call_off_loop(_earlier_runs, journal, [j for each in jobs for j in each])
         outcomes: dict[str, Outcome] = {}
         waiting = iter(jobs)
+        refusals = _Refusals(len(cases), _with_replies(jobs, earlier))
 
         async def work() -> None:
             # A case's runs follow one another, so that the server has its prompt cached.
             for job in (job for jobs_of_a_case in waiting for job in jobs_of_a_case):
-                record = await _finished(job, earlier.get(job.run_id), journal, deps)
+                record = await _finished(job, earlier[job.run_id], journal, deps)
+                refusals.note(job, record)
                 outcomes[job.run_id] = await _scored(job, record, score or is_right)
                 if on_outcome:
                     on_outcome(outcomes[job.run_id])
@@ -95,18 +99,16 @@ async def evaluate(
     return Report([outcomes[job.run_id] for each in jobs for job in each])
 
 
-def _jobs(agents: Mapping[str, Agent[Any]], cases: list[Case]) -> list[list[_Job]]:
+def _jobs(agents: Mapping[str, Agent[Any]], cases: list[Case], deps: Any) -> list[list[_Job]]:
     configs = {label: agent.config() for label, agent in agents.items()}
-    settings = {label: _settings(config) for label, config in configs.items()}
+    settings = {label: settings_digest(config, deps) for label, config in configs.items()}
     jobs, seen = [], Counter[str]()
     for case in cases:
-        asked = _digest(case.prompt, case.tools)
+        asked = digest(case.prompt, case.tools)
         seen[asked] += 1  # a case that is given twice is run twice
         jobs.append(
             [
-                _Job(
-                    _digest(label, settings[label], asked, seen[asked]), label, case, _for(case, c)
-                )
+                _Job(digest(label, settings[label], asked, seen[asked]), label, case, _for(case, c))
                 for label, c in configs.items()
             ]
         )
@@ -125,77 +127,102 @@ def _for(case: Case, config: AgentConfig) -> AgentConfig:
     return replace(config, tools=tools, approver=approve)
 
 
-def _settings(config: AgentConfig) -> str:
-    """All that shapes a run and is data. A server's address is not: a local one's port changes."""
-    return _digest(
-        *(
-            (
-                [model.settings for model in each.models()],
-                each.instructions,
-                [tool.spec.schema for tool in each.tools.values()],
-                each.output.schema,
-                each.tool_choice,
-                each.effort,
-                each.budget.settings,
-            )
-            for each in config.family()
-        )
-    )
-
-
-def _digest(*parts: Any) -> str:
-    def described(value: Any) -> Any:
-        if name := getattr(value, "__qualname__", None):
-            return name
-        fields = getattr(value, "__dict__", {}).items()
-        plain = {k: v for k, v in fields if isinstance(v, str | int | float | dict | None)}
-        return [type(value).__qualname__, plain | {"estimated_tokens": None}]
-
-    return hashlib.sha256(json.dumps(parts, default=described).encode()).hexdigest()[:20]
-
-
-def _earlier_runs(journal: SQLiteJournal, jobs: list[_Job]) -> dict[str, Record]:
+def _earlier_runs(journal: SQLiteJournal, jobs: list[_Job]) -> dict[str, list[Record]]:
     """Also charges each pool with what those runs spent in another process."""
-    stored = {run.run_id for run in journal.runs()} if journal.path.exists() else set()
-    records = {job.run_id: journal.record(job.run_id) for job in jobs if job.run_id in stored}
+    records: dict[str, list[Record]] = {job.run_id: [] for job in jobs}
+    for run in journal.runs() if journal.path.exists() else ():
+        if (run_id := run.run_id.partition("-")[0]) in records:
+            records[run_id].append(journal.record(run.run_id))
     for job in jobs:
-        if (pool := job.config.budget.pool) and job.run_id not in _charged.setdefault(pool, set()):
-            _charged[pool].add(job.run_id)
-            if record := records.get(job.run_id):
+        for record in records[job.run_id]:
+            if (pool := job.config.budget.pool) and _is_news_to(pool, record.run_id):
                 pool.settle(record.root.usage, NOTHING)
     return records
 
 
-async def _finished(job: _Job, earlier: Record | None, journal: SQLiteJournal, deps: Any) -> Record:
+def _is_news_to(pool: Pool, run_id: str) -> bool:
+    known = _charged.setdefault(pool, set())
+    is_news = run_id not in known
+    known.add(run_id)
+    return is_news
+
+
+async def _finished(job: _Job, records: list[Record], journal: SQLiteJournal, deps: Any) -> Record:
+    pool = job.config.budget.pool
+    limits = pool and [pool.total_tokens, pool.cost]
+    earlier = next((each for each in records if not _was_cut_by_another_pool(each, limits)), None)
     if earlier and not _is_worth_resuming(earlier, job):
         return earlier
     launch = Launch(job.config, journal)
-    try:
-        with suppress(BudgetExhausted):
-            if earlier:
-                await launch.resume(job.run_id, {"deps": deps})
-            else:
-                await launch.start(job.case.prompt, {"run_id": job.run_id, "deps": deps})
-    except ModelError:
-        if not any(model.has_answered for model in job.config.models()):
-            raise  # no other case would fare better
-    record: Record = await call_off_loop(journal.record, job.run_id)
+    run_id = earlier.run_id if earlier else job.run_id + f"-{len(records)}" * bool(records)
+    if pool:
+        _is_news_to(pool, run_id)
+    with suppress(BudgetExhausted, ModelError):
+        if earlier:
+            await launch.resume(run_id, {"deps": deps, "budget": Budget(pool=pool)})
+        else:
+            metadata = {"pool": limits} if pool else None
+            await launch.start(
+                job.case.prompt, {"run_id": run_id, "deps": deps, "metadata": metadata}
+            )
+    record: Record = await call_off_loop(journal.record, run_id)
     return record
+
+
+def _was_cut_by_another_pool(record: Record, limits: object) -> bool:
+    state = record.root
+    ran_out = state.stop_reason in ("total_tokens", "cost")
+    ran_out |= bool(state.ended and state.ended.error == "budget")
+    return ran_out and state.started.labels.get("metadata", {}).get("pool") not in (None, limits)
 
 
 def _is_worth_resuming(record: Record, job: _Job) -> bool:
     """A run that a limit or the model's own conduct ended has had its chance."""
     state = record.root
-    if not state.ended or state.ended.error in ("config", "other"):
+    if not state.ended or state.ended.error in ("config", "other") or _unapproved(record, job):
         return True
     if state.ended.error == "budget":
         return bool(job.config.budget.pool) and not state.usage.total_tokens
     return state.ended.error == "model" and bool(state.reply and state.reply.fault)
 
 
+def _unapproved(record: Record, job: _Job) -> str | None:
+    """A real tool that the run waits for. One that reached a case's own tool is done."""
+    names = {call.name for call in record.pending()}
+    is_done = names & {each.name for each in job.case.stand_ins()}
+    return min(names) if names and not is_done else None
+
+
+def _with_replies(jobs: list[list[_Job]], earlier: dict[str, list[Record]]) -> set[str]:
+    every = (job for jobs_of_a_case in jobs for job in jobs_of_a_case)
+    return {j.label for j in every if any(r.root.usage.output_tokens for r in earlier[j.run_id])}
+
+
+class _Refusals:
+    """Stops an evaluation whose model answers nothing, as with a wrong name or key."""
+
+    def __init__(self, cases: int, answered: set[str]) -> None:
+        self._most, self._answered = min(cases, _MOST_REFUSALS), answered
+        self._counts = Counter[str]()
+
+    def note(self, job: _Job, record: Record) -> None:
+        ended = record.root.ended
+        if not (ended and ended.error == "model") or record.root.usage.output_tokens:
+            self._answered.add(job.label)
+            return
+        self._counts[job.label] += 1
+        has_answered = any(model.has_answered for model in job.config.models())
+        if self._counts[job.label] >= self._most and not (
+            has_answered or job.label in self._answered
+        ):
+            raise ModelError(ended.message)
+
+
 async def _scored(job: _Job, record: Record, score: Scorer) -> Outcome:
     state, result = record.root, result_of(record, job.config.output.restore)
     error = state.ended.message if state.ended and result.status == "failed" else ""
+    if name := _unapproved(record, job):
+        error = f"A call to {name} needs approval. Give the agent an approver, or pass --yes."
     try:
         verdict = not error and await call_off_loop(score, job.case, result)
     except Exception as cause:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 from pydantic_core import to_json, to_jsonable_python
@@ -13,9 +15,16 @@ from ..errors import ConfigError
 from ..result import Result
 from .cases import Case
 
-_NUMBER = re.compile(r"(?:(?<![\w)])[-−][$€£]?)?(?:\d+(?:\.\d+)?|(?<!\w)\.\d+)")
+_DIGITS = r"(?:\d+(?:\.\d+)?|(?<!\w)\.\d+)"
+_NUMBER = re.compile(
+    rf"(?:(?<![\w)])-[$€£]?)?{_DIGITS}(?:[eE][-+]?\d{{1,3}}\b|/\d+(?![.,]?\d)|\^-?\d{{1,3}}\b)?"
+)
 _THOUSANDS = re.compile(r"(?<=\d)(?:,|\{,\}|\\,|,\\!)(?=\d{3}\b)")
-_BOXED = re.compile(r"\\boxed\{(.*)\}")
+_FRACTION = re.compile(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}")
+_POWER = re.compile(r"\^\{(-?\d+)\}")
+_POWER_OF_A_UNIT = re.compile(r"(?<=[^\d\s])\^-?\d+")
+_BOXED = re.compile(r"\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}")
+_LOOK_ALIKES = str.maketrans("‘’“”−", "''\"\"-")
 
 
 def is_right(case: Case, result: Result[Any]) -> bool:
@@ -27,9 +36,9 @@ def is_right(case: Case, result: Result[Any]) -> bool:
         return False
     if isinstance(expected, Mapping):
         return bool(to_jsonable_python(output) == expected)
-    text = output if isinstance(output, str) else to_json(output).decode()
+    text = _plain(output if isinstance(output, str) else to_json(output).decode())
     if isinstance(expected, str):
-        return _has_words(text, expected)
+        return _has_words(text, _plain(expected))
     return _ends_in_number(text, expected)
 
 
@@ -40,11 +49,14 @@ def check_expected(case: Case) -> None:
         is_usable = all(_is_a_call(each) for each in expected)
     elif isinstance(expected, str):
         is_usable = bool(expected.strip())
+    elif isinstance(expected, float):
+        is_usable = math.isfinite(expected)
     else:
-        is_usable = isinstance(expected, int | float | Mapping) and not isinstance(expected, bool)
+        is_usable = isinstance(expected, int | Mapping) and not isinstance(expected, bool)
     if not is_usable:
+        which = f"on line {case.line}" if case.line else f'"{case.id or case.prompt[:40]}"'
         raise ConfigError(
-            f'The case "{case.id or case.prompt[:40]}" cannot be scored. Give a scorer, or make '
+            f"The case {which} cannot be scored. Give a scorer, or make "
             '"expected" text, a number, an object or a list of {"name": ..., "arguments": {...}}.'
         )
 
@@ -55,21 +67,35 @@ def _is_a_call(data: Any) -> bool:
     return is_known and isinstance(data.get("arguments", {}), Mapping)
 
 
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(_LOOK_ALIKES)
+
+
 def _has_words(text: str, expected: str) -> bool:
     """Whole words, so that "no" is not found in "know", nor "18" in "18.5"."""
     words = r"\s+".join(map(re.escape, expected.casefold().split()))
     letter = "[0-9a-zà-öø-ÿа-я]"  # scripts without spaces have no edge to look for
-    pattern = rf"(?<!{letter})(?<!\d[.,](?=\d)){words}(?!{letter}|(?<=\d)[.,]\d)"
+    in_a_number = r"(?<!\d[.,](?=\d))(?<!(?<!\w)-(?=\d))"
+    pattern = rf"(?<!{letter}){in_a_number}{words}(?!{letter}|(?<=\d)[.,]\d)"
     return bool(re.search(pattern, text.casefold()))
 
 
 def _ends_in_number(text: str, expected: float) -> bool:
     """The number that the answer boxes, or else its last."""
-    text = _THOUSANDS.sub("", text)
-    boxed = _BOXED.findall(text)
-    numbers = _NUMBER.findall(boxed[-1])[:1] if boxed else _NUMBER.findall(text)[-1:]
-    values = (float(re.sub("[$€£]", "", each).replace("−", "-")) for each in numbers)
-    return any(math.isclose(value, expected) for value in values)
+    text = _POWER.sub(r"^\1", _FRACTION.sub(r"\1/\2", _THOUSANDS.sub("", text)))
+    boxed = _BOXED.findall(text := _POWER_OF_A_UNIT.sub("", text))
+    result = boxed[-1].rpartition("=")[2] if boxed else ""
+    numbers = _NUMBER.findall(result)[:1] if boxed else _NUMBER.findall(text)[-1:]
+    return any(_is_equal(each, expected) for each in numbers)
+
+
+def _is_equal(number: str, expected: float) -> bool:
+    base, _, power = re.sub("[$€£]", "", number).partition("^")
+    try:
+        value = Fraction(base) ** int(power or 1)
+        return value == expected if isinstance(expected, int) else math.isclose(value, expected)
+    except (ValueError, ArithmeticError):
+        return False
 
 
 def _has_calls(result: Result[Any], expected: list[Any]) -> bool:

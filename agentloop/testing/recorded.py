@@ -50,7 +50,7 @@ class RecordedModel(Model):
         self._real = Model(record) if isinstance(record, str) else record
         self._unplayed = [] if self._real else _read(self.path)
         self._known = self._real.info if self._real else self._unplayed[0].before
-        self._has_written = False
+        self._has_written, self._unwritten = False, list[str]()
         self.name, self.price = self._known.name, self._known.price
 
     @property
@@ -84,12 +84,15 @@ class RecordedModel(Model):
         return replace(reply, fault=reply.fault and replace(reply.fault, wait=0, retry_after=0))
 
     def _write(self, exchange: _Exchange) -> None:
+        self._unwritten.append(
+            without_keys(_LINE.dump_json(exchange, exclude_defaults=True).decode())
+        )
+        if exchange.reply.fault and not self._has_written and self.path.exists():
+            return  # a server that refuses everything must not cost the old recording
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with self.path.open("a" if self._has_written else "w", encoding="utf-8") as file:
-            print(
-                without_keys(_LINE.dump_json(exchange, exclude_defaults=True).decode()), file=file
-            )
-        self._has_written = True
+            print(*self._unwritten, sep="\n", file=file)
+        self._has_written, self._unwritten = True, []
 
     def _take(self, asked: list[str]) -> _Exchange:
         for position, exchange in enumerate(self._unplayed):

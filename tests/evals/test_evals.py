@@ -6,10 +6,20 @@ import subprocess
 import sys
 
 import pytest
+from actors import lookup, researcher
 from kit import cli, model, until
 from wire import Deltas, call, refuse, say, use
 
-from agentloop import Agent, Budget, ConfigError, ModelError, Pool, SQLiteJournal
+from agentloop import (
+    Agent,
+    Budget,
+    ConfigError,
+    ModelError,
+    Pool,
+    SQLiteJournal,
+    ThinkingPolicy,
+    tool,
+)
 from agentloop.evals import Case, evaluate, read_cases
 from agentloop.testing import ScriptedModel
 
@@ -58,6 +68,17 @@ def test_agents_are_compared(serve):
         (4, r"So \boxed{4.00}, from 13.", True),
         (-5, "It is −5.", True),
         (-5, "Pages 3-5", False),
+        (7, r"First \boxed{5}, no: \boxed{7}.", True),
+        (0.5, r"\boxed{\frac{1}{2}}", True),
+        (1024, r"\boxed{2^{10}}", True),
+        (391, r"\boxed{17 \times 23 = 391}", True),
+        (4, "It is 3/4", False),
+        (4, "It is 4/0", False),
+        (12345678901, "12345678902", False),
+        (1e-5, "1e-5", True),
+        (12, "The area is 12 m^2", True),
+        ("5", "It is -5", False),
+        ("It's Bogotá", "It’s Bogota\u0301", True),
         (7, "7 is wrong. It is 8.", False),
         ([], "No call.", True),
     ],
@@ -95,11 +116,11 @@ def test_a_pool_is_charged_once_for_earlier_runs(serve, tmp_path):
         assert pool.spent_tokens == server.spent()
 
 
-def test_a_server_that_never_answers_ends_it_at_once(serve):
+def test_a_server_that_never_answers_ends_it_after_three_cases(serve):
     server = serve([refuse(401, "Wrong key")])
     with pytest.raises(ModelError, match="Wrong key"):
         run({"a": Agent(model(server))}, SUMS, concurrency=1)
-    assert len(server.requests) == 1
+    assert len(server.requests) == 3
 
 
 @pytest.mark.parametrize(
@@ -144,3 +165,43 @@ def test_the_command_goes_on_after_a_kill(serve, tmp_path):
         first.kill()
     assert "4 of 4" in cli(*arguments, server=server, cwd=tmp_path).stdout
     assert len(server.requests) == 5
+
+
+def test_a_changed_policy_function_or_deps_is_run_afresh(serve, tmp_path):
+    server, journal = serve(adder), SQLiteJournal(tmp_path / "j")
+    policies = [type("P", (ThinkingPolicy,), {"effort": each})() for each in ("low", "high")]
+    tries = [(e, None) for e in (*policies, lambda _: "low", lambda _: "high")]
+    for effort, deps in [*tries, (None, "alice"), (None, "bob")] * 2:
+        agent = Agent(model(server), reasoning_effort=effort)
+        run({"a": agent}, SUMS[:1], journal=journal, deps=deps)
+    assert len(server.requests) == 6
+
+
+def test_runs_that_a_pool_cut_short_are_shown_and_made_again_under_a_larger_one(serve, tmp_path):
+    server, journal = serve(researcher()), SQLiteJournal(tmp_path / "j")
+
+    def row(pool):
+        agent = Agent(model(server), tools=[lookup], budget=Budget(pool=pool, steps=6))
+        (outcome,) = (report := run({"a": agent}, SUMS[:1], journal=journal)).outcomes
+        return report.rows[0].cut_short, outcome.record.root.stop_reason, len(server.requests)
+
+    first = row(Pool(1200))
+    assert first[:2] == (1, "total_tokens") and row(Pool(1200)) == first
+    assert row(large := Pool(900_000))[1] == "steps" and large.spent_tokens == server.spent()
+
+
+def test_a_run_that_waits_for_approval_says_so_and_goes_on_once_it_has_one(serve, tmp_path):
+    server, journal = serve([use(call("pay")), say("2")]), SQLiteJournal(tmp_path / "j")
+    tools = [tool(lambda: "paid", name="pay", requires_approval=True)]
+    waiting = run({"a": Agent(model(server), tools=tools)}, SUMS[:1], journal=journal)
+    assert "pay needs approval" in waiting.outcomes[0].error
+    agent = Agent(model(server), tools=tools, approver=lambda _: True)
+    assert run({"a": agent}, SUMS[:1], journal=journal).rows[0].right == 1
+
+
+def test_one_refused_case_stops_neither_the_first_evaluation_nor_the_next(serve, tmp_path):
+    server = serve(lambda body: refuse(403, "No") if "1 + 1" in str(body) else adder(body))
+    for _ in range(2):
+        agents, journal = {"a": Agent(model(server))}, SQLiteJournal(tmp_path / "j")
+        (row,) = run(agents, SUMS, journal=journal, concurrency=1).rows
+        assert (row.right, row.failed) == (3, 1)

@@ -2,7 +2,7 @@
 
 import pytest
 from kit import ANSWER, TRACE, causes, model, watch
-from wire import call, say, use
+from wire import call, refuse, say, use
 
 from agentloop import Agent, ConfigError, ModelError
 from agentloop.testing import RecordedModel
@@ -32,3 +32,10 @@ def test_it_says_what_has_changed(recording, weather):
 def test_a_missing_recording_is_named(tmp_path):
     with pytest.raises(ConfigError, match="record="):
         RecordedModel(tmp_path / "none.jsonl")
+
+
+def test_a_server_that_refuses_does_not_cost_the_old_recording(recording, serve):
+    path, before = recording[0], recording[0].read_text()
+    with pytest.raises(ModelError):
+        Agent(RecordedModel(path, record=model(serve([refuse(401, "No")])))).run_sync("Hi")
+    assert path.read_text() == before
