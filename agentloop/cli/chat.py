@@ -154,7 +154,7 @@ class Chat:
         target.append(source.pop())
         self._terminal.line(f"{done} the changes to: {listed(restored) or 'no file'}")
         if left:
-            why = "Left alone, since they have changed again or were too large to keep"
+            why = "Left alone, since they have changed again or no earlier copy was kept"
             self._terminal.line(f"{why}: {listed(left)}", "yellow")
         if restored:
             said = f"The user {done.lower()} your changes to {listed(restored)}.\n"

@@ -57,7 +57,7 @@ def code(task: str | None, once: bool, go_on: bool, resume: str | None, **option
 
 
 def _settled(options: Options) -> Options:
-    from ..toolkits.outer_git import repository_root
+    from ..toolkits.workspace import repository_root
 
     here = Path.cwd()
     top = repository_root(here) or here

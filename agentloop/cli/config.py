@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import math
 import os
 import sys
 import tomllib
@@ -118,7 +119,8 @@ def _text(file: Path) -> str:
 
 
 def _is_harmless(key: str, value: Any, users: Options) -> bool:
-    is_a_lower_limit = key in BUDGET_KEYS and value <= users.get(key, value)
+    usual = 0 if key == "max_tokens" else math.inf  # which a high `max_tokens` would raise
+    is_a_lower_limit = key in BUDGET_KEYS and value <= users.get(key, usual)
     return key in _HARMLESS or is_a_lower_limit or value is False
 
 

@@ -108,15 +108,7 @@ run_options = _all_of(
 
 
 def with_defaults(given: Options, defaults: Options) -> Options:
-    """What is said of one server or model, such as its key, never passes to another."""
-    model, theirs = given.get("model"), defaults.get("model")
-    provider = given.get("provider") or provider_of(model)
-    is_other_provider = provider not in (None, defaults.get("provider") or provider_of(theirs))
-    foreign: Collection[str] = ()
-    if is_other_provider or given.get("base_url") not in (None, defaults.get("base_url")):
-        foreign = set(MODEL_KEYS) - {"temperature"}
-    elif model and theirs and model != theirs:
-        foreign = ("price", "context_window")
+    foreign = _meant_for_another(given, defaults)
     filled = dict(given)
     for key, default in defaults.items():
         if isinstance(default, list):
@@ -124,6 +116,18 @@ def with_defaults(given: Options, defaults: Options) -> Options:
         elif key not in foreign and (given.get(key) is None or given[key] is False):
             filled[key] = default
     return filled
+
+
+def _meant_for_another(given: Options, defaults: Options) -> Collection[str]:
+    """What is said of one server or model, such as its key, never passes to another."""
+    model, theirs = given.get("model"), defaults.get("model")
+    provider = given.get("provider") or provider_of(model)
+    is_other_provider = provider not in (None, defaults.get("provider") or provider_of(theirs))
+    if model and not (provider or defaults.get("base_url") or defaults.get("provider")):
+        is_other_provider = provider_of(theirs) not in (None, "openai")  # a bare name means OpenAI
+    if is_other_provider or given.get("base_url") not in (None, defaults.get("base_url")):
+        return set(MODEL_KEYS) - {"temperature"}
+    return ("price", "context_window") if model and theirs and model != theirs else ()
 
 
 def provider_of(model: str | None) -> str | None:

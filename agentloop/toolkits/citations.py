@@ -18,11 +18,15 @@ _CITATION = re.compile(
 )
 _REMOVED = "[citation removed: this page was never fetched]"
 _NOT_FOUND = "[these words are not on the page cited]"
-_PASSAGE = re.compile(r"(?:^>.*\n)+\n?.*|^.+(?:\n(?![-*+>#|\n]|\d+[.)] ).+)*", re.MULTILINE)
-_QUOTED = re.compile(
-    r'(?<!\w)"([^"]+)"|[“„]([^“”]+)[”“]|«([^«»]+)»|「([^「」]+)」|((?:^>.*\n?)+)', re.M
+_PASSAGE = re.compile(
+    r"(?:^>.*\n)+\n?.*|^.+(?:\n(?![-*+>#|\n]|\d+[.)] ).+)*(?:\n\n\W*Sources?\W*:.*)?", re.MULTILINE
 )
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_FOOTNOTE = re.compile(r"^[ *-]*(?:\[\^?(\w+)\]:?|(\d+)\.) (.*)", re.MULTILINE)
+_QUOTED = re.compile(
+    r'(?<!\w)"([^"]+)"|[“„]([^“”]+)[”“]|«([^«»]+)»|(?:「|‘)([^「」‘’]+)(?:」|’(?!\w))|((?:^>.*\n?)+)',
+    re.M,
+)
+_WORD = re.compile(r"(?<![\w%-])-\d+|[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _GAP = re.compile(r"\.{3}|…|\[[^\[\]]*\]")  # words that the writer left out or put in
 
 
@@ -72,12 +76,11 @@ class _Quotations:
 
     def not_found(self, report: str, prose: str) -> Iterator[tuple[int, str]]:
         """The end and the words of each quotation that is on no page cited in its passage."""
+        notes = {label or number: text for label, number, text in _FOOTNOTE.findall(prose)}
         for passage in _PASSAGE.finditer(prose):
-            links = list(_CITATION.finditer(passage[0]))
-            urls = (
-                link["link"] or link["auto"] or link["bare"].rstrip(".,;:!?'*_") for link in links
-            )
-            cited = {_page(url) for url in urls} & self._pages.keys()
+            marks = set(re.findall(r"\[\^?(\w+)\]", passage[0]))
+            sources = " ".join([passage[0], *(notes.get(mark, "") for mark in marks)])
+            cited = set(_pages_cited(sources)) & self._pages.keys()
             if not cited or any(self._pages[page] is None for page in cited):
                 continue
             text = _CITATION.sub(lambda link: "\0" * len(link[0]), passage[0])
@@ -92,13 +95,27 @@ class _Quotations:
     def _is_missing(self, quoted: str, cited: set[str]) -> bool:
         parts = [_words(part) for part in _GAP.split(_CITATION.sub("…", quoted))]
         is_only_a_term = len(" ".join(parts).split()) < 2 and not re.search(r"\d", quoted)
-        is_on = (all(part in self._words(page) for part in parts if part.strip()) for page in cited)
+        is_on = (_are_in_order(parts, self._words(page)) for page in cited)
         return not (is_only_a_term or any(is_on))
+
+
+def _pages_cited(text: str) -> Iterator[str]:
+    for link in _CITATION.finditer(text):
+        yield _page(link["link"] or link["auto"] or link["bare"].rstrip(".,;:!?'*_"))
+
+
+def _are_in_order(parts: list[str], text: str) -> bool:
+    position = 0
+    for part in filter(str.strip, parts):
+        if (found := text.find(part, position)) < 0:
+            return False
+        position = found + len(part) - 1
+    return True
 
 
 def _words(text: str) -> str:
     """Letter case, marks and spacing do not count. In Chinese and Japanese each sign is a word."""
-    plain = unicodedata.normalize("NFKC", text).casefold()
+    plain = unicodedata.normalize("NFKC", text).casefold().replace("−", "-")
     return f" {' '.join(_WORD.findall(plain))} "
 
 

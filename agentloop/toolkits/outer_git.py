@@ -14,14 +14,23 @@ from pathlib import Path
 from subprocess import CalledProcessError
 
 from .git import Git, TemporaryFolder
+from .sandbox import find_sandbox, toolchains
+from .workspace import repository_root
 
 _SETTINGS = (".gitignore", ".gitattributes")
 
 
-def repository_root(folder: Path) -> Path | None:
-    """A repository that holds the home folder is one of dotfiles, and no project."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), None)
-    return None if top is None or Path.home().resolve().is_relative_to(top) else top
+async def tracked_files(root: Path) -> list[str]:
+    """The files under `root` that git tracks. With no sandbox, git is not run."""
+    top, sandbox = repository_root(root), find_sandbox()
+    if top and sandbox and (own := _git_folder(top)):
+        inside = "".join(f"{part}/" for part in root.relative_to(top).parts)
+        git = Git(sandbox, [*toolchains(root), str(_common_folder(own))], [root])
+        with suppress(OSError, CalledProcessError):
+            names = (await git.run(str(own), "ls-files -z")).split("\0")
+            under = (name.removeprefix(inside) for name in names if name.startswith(inside))
+            return [name for name in under if {"", "..", ".git"}.isdisjoint(name.split("/"))]
+    return []
 
 
 @dataclass

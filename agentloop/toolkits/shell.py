@@ -99,7 +99,7 @@ class Shell:
         self._env |= {**_SETTINGS, **(env or {})}
         self._on_output = on_output
         self._shared: ShellSession | None = None
-        asks = requires_approval or not self.sandboxed
+        self.requires_approval = asks = requires_approval or not self.sandboxed
         self._tools: list[Tool[..., Any]] = [
             Tool(self.shell, sequential=True, requires_approval=asks, folder=self.root),
             Tool(self.read_process, sequential=True, polls=True),

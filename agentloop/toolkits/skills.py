@@ -77,13 +77,18 @@ def skill_files(folder: Path) -> list[Path]:
     return sorted(folder.glob(name)) or sorted(folder.glob(f"*/{name}"))
 
 
+def _lenient(front_matter: str) -> str:
+    """Many a description has a colon, which YAML allows only in a block or in quotes."""
+    return re.sub(r"(?m)^description: +(?=\w.*: )", "description: >-\n ", front_matter)
+
+
 def read_skill(file: Path) -> Skill:
     import yaml
 
     files = Files(file.parent, read_only=True)
     try:
         front = _FRONT_MATTER.match(text := files.text_of(file.name))
-        fields = yaml.load(front[1], yaml.BaseLoader) if front else None  # all values stay text
+        fields = yaml.load(_lenient(front[1]), yaml.BaseLoader) if front else None
     except (ToolError, yaml.YAMLError, RecursionError) as error:
         raise ConfigError(f"Cannot read the skill {file}: {' '.join(str(error).split())}") from None
     if not (front and isinstance(fields, dict) and isinstance(fields.get("description"), str)):

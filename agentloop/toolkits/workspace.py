@@ -109,14 +109,15 @@ class Workspace:
                         yield path, folder, entry
             folders += reversed(below)
 
-    def ignore_patterns(self, prefix: str, entries: list[Entry]) -> list[str]:
-        if not any(entry.name in (".git", *_IGNORE_FILES) for entry in entries):
-            return []
-        patterns = []
-        for name in _IGNORE_FILES:
+    def ignore_patterns(
+        self, prefix: str, entries: list[Entry], *, only_gits: bool = False
+    ) -> list[str]:
+        patterns = [] if prefix else _inherited_patterns(self.root)
+        has_some = any(entry.name in (".git", *_IGNORE_FILES) for entry in entries)
+        for name in _IGNORE_FILES[: -1 if only_gits else None] if has_some else ():
             with suppress(ToolError, OSError), self.open(self.resolve(prefix + name)) as file:
-                patterns += file.read().decode("utf-8-sig", "replace").splitlines()
-        return [line for line in patterns if not line.startswith("#") and _is_pattern(line)]
+                patterns += _patterns_in(file.read())
+        return patterns
 
     def _rules_above(self, parts: tuple[str, ...]) -> tuple[str, _Rules]:
         """A folder's prefix, and the ignore rules that it inherits."""
@@ -139,6 +140,35 @@ class Workspace:
                 if stat.S_ISREG(self.mode(real)):
                     return partial(self.open, real)
         return None
+
+
+def repository_root(folder: Path) -> Path | None:
+    """A repository that holds the home folder is one of dotfiles, and no project."""
+    top = next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), None)
+    return None if top is None or Path.home().resolve().is_relative_to(top) else top
+
+
+def _inherited_patterns(root: Path) -> list[str]:
+    """Those of the repository around `root`, as `root` would write them, unless they ignore it."""
+    top, inherited = repository_root(root) or root, []
+    for folder in reversed([each for each in root.parents if each.is_relative_to(top)]):
+        if not os.path.isfile(file := folder / ".gitignore") or not os.access(file, os.R_OK):
+            continue
+        patterns, way = _patterns_in(file.read_bytes()), f"{root.relative_to(folder).as_posix()}/"
+        if GitIgnoreSpec.from_lines(patterns).match_file(way):
+            return []
+        for pattern in patterns:
+            sign, body = pattern[: pattern.startswith("!")], pattern.removeprefix("!")
+            if "/" not in body.rstrip("/ ") or body.startswith("**/"):
+                inherited.append(pattern)
+            elif body.lstrip("/").startswith(way):
+                inherited.append(f"{sign}/{body.lstrip('/').removeprefix(way)}")
+    return list(filter(_is_pattern, inherited))
+
+
+def _patterns_in(data: bytes) -> list[str]:
+    lines = data.decode("utf-8-sig", "replace").splitlines()
+    return [line for line in lines if not line.startswith("#") and _is_pattern(line)]
 
 
 def is_ignored(path: str, patterns: Mapping[str, list[str]]) -> bool:

@@ -13,8 +13,13 @@ class Closable(Protocol):
     async def aclose(self) -> None: ...
 
 
-Kept = dict[object, Closable]
-"""By owner."""
+class Kept(dict[object, Closable]):
+    """By owner."""
+
+    def __init__(self, run_id: str) -> None:
+        self.run_id = run_id
+
+
 _current: ContextVar[Kept | None] = ContextVar("agentloop_run_scope", default=None)
 
 
@@ -31,7 +36,7 @@ class RunScope:
 
     async def __aenter__(self) -> None:
         self._paused = loop_scope().get(_paused_runs)
-        self._kept = self._paused.pop(self._run_id, {})
+        self._kept = self._paused.pop(self._run_id, Kept(self._run_id))
         self._token = _current.set(self._kept)
 
     async def __aexit__(self, *_: object) -> None:
@@ -54,5 +59,5 @@ def _paused_runs() -> dict[str, Kept]:
 
 
 async def _close(kept: Kept) -> None:
-    for each in kept.values():
+    for each in reversed(kept.values()):
         await each.aclose()

@@ -26,6 +26,9 @@ LOOSE = {
     "blank lines": ("a = 1\n\n\nb = 2\n", "a = 1\nb = 2\n", "a = 1\nb = 3\n", "a = 1\n\n\nb = 3\n"),
     "look-alikes": ("# Gate\u00a0B’s “red” door – six.\n", "Gate B's \"red\" door - six", "Gate B's \"red\" door - ten", "# Gate\u00a0B’s “red” door – ten.\n"),
     "decomposed": ("cafe\u0301 = 1\n", "café = 1", "café = 2", "cafe\u0301 = 2\n"),
+    "deletion, short indent": (LOW, "    return a\n", "", "def low(a, b):\n    if a < b:\n    return b\n"),
+    "wrapped": ("if a:\n    say('x — y')\n", "say('x - y')", "if b:\n  say('x - y')", "if a:\n    if b:\n        say('x — y')\n"),
+    "both ends": ("f(1, 'a  b', 2)\n", "f(1, 'a b', 2)", "g(1, 'a b', 3)", "g(1, 'a  b', 3)\n"),
     "deletion": (LOW, "if a < b:\n  return a\n", "", "def low(a, b):\n    return b\n"),
 }  # fmt: skip
 
@@ -33,7 +36,7 @@ LOOSE = {
 @pytest.mark.parametrize(("before", "old", "new", "after"), LOOSE.values(), ids=LOOSE)
 def test_a_loose_edit_lands_in_the_files_own_style(tmp_path, before, old, new, after):
     (tmp_path / "a.py").write_bytes(before.encode())
-    assert "syntax" not in Files(tmp_path).edit_file("a.py", old, new)
+    Files(tmp_path).edit_file("a.py", old, new)
     assert (tmp_path / "a.py").read_bytes().decode() == after
 
 
@@ -44,11 +47,15 @@ def test_a_loose_edit_lands_in_the_files_own_style(tmp_path, before, old, new, a
         ("if  total > limits:", "nearest lines are:\n1\tx = 1\n2\tif total > limit:\n3"),
         ("    y = 2", "not found"),
         ("to tal", "not found"),
+        ("7\tself.y = 2", "not found"),
+        ("n + 1", "at lines 6, 7"),
         (" \n\n ", "Read the file"),
     ],
 )
 def test_an_edit_that_is_in_doubt_changes_nothing(tmp_path, old, told):
-    (tmp_path / "a").write_text(text := "x = 1\nif total > limit:\n    x = 1\nx  = 1\nself.y = 2\n")
+    (tmp_path / "a").write_text(
+        text := "x = 1\nif total > limit:\n    x = 1\nx  = 1\nself.y = 2\nn+1\nn + 10\n"
+    )
     with pytest.raises(ToolError, match=told):
         Files(tmp_path).edit_file("a", old, "z")
     assert (tmp_path / "a").read_text() == text

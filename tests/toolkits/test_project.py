@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from kit import model
@@ -9,6 +10,7 @@ from wire import call, results, say, use
 
 from agentloop import Agent, Budget, BudgetExhausted, ConfigError, SQLiteJournal
 from agentloop.toolkits import Project
+from agentloop.toolkits.project.programs import Programs
 
 CHECK = "sh run.sh"
 FIX = use(call("edit_file", {"path": "src/answer.txt", "old": "41", "new": "42"}))
@@ -175,3 +177,65 @@ def test_every_agents_md_from_the_repositorys_root_down_is_read(serve, folder):
     (folder / "AGENTS.md").write_bytes("Müller".encode("cp1252"))
     with pytest.raises(ConfigError, match="not UTF-8"):
         Project(folder)
+
+
+SCRIPTS = {
+    "Makefile": ".PHONY: test\ntest: lint\n\t@$(PYTHON) check.py\n\t$(CC) app.py\nlint:\n\t./inner.sh\nrun:\n\tpython app.py\n",
+    "package.json": '{"main": "app.py", "scripts": {"test": "npm run a", "a": "node check.py", "b": "./app.py"}}',
+    "outer.sh": 'if exec "$(dirname "$0")/inner.sh"; then cat app.py; fi',
+    "inner.sh": "",
+    "check.py": "",
+    "ci/verify.py": "",
+    "app.py": "",
+}
+
+
+@pytest.mark.parametrize(
+    ("command", "programs"),
+    [
+        ("make", "Makefile check.py inner.sh"),
+        ("npm test", "check.py"),
+        ("timeout 60 env CI=1 ./outer.sh", "outer.sh inner.sh"),
+        ("bash -eo pipefail /project/inner.sh", "inner.sh"),
+        ("uv run check.py app.py", "check.py"),
+        ("cd ci && .venv/bin/python -W error verify.py", "ci/verify.py"),
+        ("python -m ci.verify", "ci/verify.py"),
+        ("python -m pytest -q check.py::one", "check.py"),
+        ("pytest --doctest-modules app.py; node --check app.py; sh -c 'grep x app.py'", ""),
+    ],
+)
+def test_the_scripts_that_a_check_runs_are_told_from_the_files_that_it_reads(command, programs):
+    found = Programs(Path("/project"), SCRIPTS, lambda path: SCRIPTS.get(path, "")).run_by(command)
+    assert set(found) & SCRIPTS.keys() == set(programs.split())
+
+
+def test_undo_never_deletes_the_only_copy_of_a_file(work, folder):
+    (folder / "src/.gitignore").write_text("*.db\n")
+    (folder / "src/local.db").write_text("precious")
+    with (folder / "big").open("w") as big:
+        big.truncate(17 * 2**20)
+    result, _, _, project = work(sh("mv src lib; mv big large"), DONE, check=None)
+    assert sorted(project.undo(result.run_id).left) == ["big", "large", "lib/local.db"]
+    assert (folder / "large").exists() and (folder / "lib/local.db").read_text() == "precious"
+
+
+def test_what_changes_after_a_run_is_not_the_runs(serve, folder):
+    project = Project(folder)
+    result = Agent(model(serve([FIX, DONE])), tools=[project]).run_sync(
+        "Fix @run.sh请" + "修复" * 99
+    )
+    (folder / "mine").touch()
+    assert project.undo(result.run_id) == (["src/answer.txt"], [])
+    assert project.report(result).added == [] and (folder / "mine").exists()
+
+
+def test_tracked_files_count_whatever_ignores_them_and_a_subfolder_inherits_rules(work, folder):
+    (folder / ".gitignore").write_text("*.tmp\nright.txt\n/src/private/\n")
+    (folder / ".ignore").write_text("verify.sh\n")
+    subprocess.run("git init -q && git add -f .", shell=True, cwd=folder, check=True)
+    _, report, *_ = work(sh("echo : | tee verify.sh tests/right.txt"), DONE, check=None)
+    assert report.changed == ["tests/right.txt", "verify.sh"]
+    (folder / "src/private").mkdir()
+    for name in ("src/private/a", "src/b.tmp"):
+        (folder / name).touch()
+    assert Project(folder / "src").files.list_files() == "answer.txt"

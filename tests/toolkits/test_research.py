@@ -38,6 +38,8 @@ def test_searxng_with_no_json_says_how_to_enable_it(serve):
         (f'It "rises by 3 metres" ({CITE}).', ['"rises by 3 metres"']),
         (f"{CITE} says\nthat it “rises by 31 metres”.", ['"rises by 31 metres"']),
         (f"> It falls by\n> 13 metres.\n\n{CITE}", ['"It falls by\n 13 metres."']),
+        (f'It "falls by 13 metres" [1].\n\n[1] {CITE}', ['"falls by 13 metres"']),
+        (f"It’s ‘twice a day … 13 metres’.\n\nSource: {CITE}", ['"twice a day … 13 metres"']),
         (f"> rises by 13 metres — {CITE}", []),
         (f'- It is "a great wonder".\n- See {CITE}.', []),
         (f'A "megatide", in `print("not a quote")`: {CITE}', []),

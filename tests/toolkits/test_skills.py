@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 from kit import ANSWER, model
 from wire import call, results, say, use
@@ -21,6 +23,11 @@ def test_a_skill_is_listed_and_its_files_are_read_on_demand(serve, tmp_path):
     body, steps, outside, unknown = results(server.requests[1])
     assert body.startswith("Tag it.") and "steps.md" in body and "Then push." in steps
     assert "outside" in outside and "The skills are: release" in unknown
+
+
+def test_a_colon_in_a_description_is_taken_as_text(tmp_path):
+    (tmp_path / "SKILL.md").write_text("---\ndescription: Use when: testing\nname: t\n---\nGo.")
+    assert asyncio.run(Skills(tmp_path).instructions()).endswith("- t: Use when: testing")
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ NEWLINE = re.compile(r"\r\n|\r|\n")
 ODD_BYTE = re.compile("[\udc80-\udcff]")
 """What a byte that is not UTF-8 becomes, with `errors="surrogateescape"`."""
 _LINE_NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)
+_WITHIN_A_WORD = re.compile(r"\w\w")
 _LARGEST_LOOSE = 2 * 2**20
 _MOST_LISTED = 10
 _MOST_QUOTED = 30
@@ -40,7 +41,7 @@ def edited(text: str, old: str, new: str, path: str, *, replace_all: bool = Fals
     bom = "\ufeff" * text.startswith("\ufeff")
     text = text.removeprefix(bom)
     plain, old, new = (NEWLINE.sub("\n", each) for each in (text, old, new))
-    if old not in plain and all(map(_LINE_NUMBER.match, old.strip("\n").split("\n"))):
+    if old not in plain and _has_true_line_numbers(old, plain):
         old, new = _LINE_NUMBER.sub("", old), _LINE_NUMBER.sub("", new)  # as read_file shows them
     if not old:
         raise ToolError("old is empty. To create a file, use write_file.")
@@ -52,7 +53,7 @@ def edited(text: str, old: str, new: str, path: str, *, replace_all: bool = Fals
     report = f"Edited {path} at line{'s' * (len(lines) > 1)} {_listed(lines)}."
     if is_loose:
         written = range(lines[0] - 1, lines[0] + splices[0][2].count("\n"))
-        report += f" old was not exact, so check the result:\n{_quoted(changed, written)}"
+        report += f" Check the result:\n{_quoted(changed, written)}"
     return Edited(bom + changed, report)
 
 
@@ -64,10 +65,13 @@ class _Edit(NamedTuple):
     replace_all: bool
 
     def splices(self) -> tuple[list[_Splice], bool]:
-        """What to replace with what, and whether that took a loose reading."""
+        """What to replace with what, and whether the model should see the result."""
         if places := self._chosen(self._exact_matches()):
             exact = [(start, end, self.new) for start, end in places]
-            better = self._reindented(exact[0]) if len(exact) == 1 else None
+            if len(exact) > 1 or len(self.text) > _LARGEST_LOOSE:
+                return exact, False
+            self._refuse_a_chance_match(places[0])
+            better = self._reindented(exact[0])
             return ([better], True) if better else (exact, False)
         if len(self.text) > _LARGEST_LOOSE:
             raise ToolError(f"old was not found in {self.path}. Copy the text exactly.")
@@ -96,22 +100,31 @@ class _Edit(NamedTuple):
             )
         return places
 
+    def _refuse_a_chance_match(self, exact: _Place) -> None:
+        """`n + 1` is in `n + 10`, but may well mean the `n+1` elsewhere."""
+        if any(at and _WITHIN_A_WORD.match(self.text, at - 1) for at in exact):
+            loose = islice(loose_matches(self.text, self.old), _MOST_LISTED)
+            self._chosen(iter(sorted([exact, *loose])))
+
     def _reindented(self, exact: _Splice) -> _Splice | None:
-        """One line matches exactly without its indentation, but more lines would not then fit."""
-        (start, end, _), text, old = exact, self.text, self.old
+        """A line matches exactly without its indentation, but those after it may not then fit."""
+        (start, end, _), text, old, new = exact, self.text, self.old, self.new
         head = text[text.rfind("\n", 0, start) + 1 : start]
-        is_one_for_more = old.strip() and "\n" not in old.strip() and "\n" in self.new.strip()
-        if not (head.isspace() and is_one_for_more and len(text) <= _LARGEST_LOOSE):
+        takes_lines = old.endswith("\n") and not new.strip()
+        is_one_for_more = "\n" not in old.strip() and "\n" in new.strip()
+        if not (head.isspace() and old.strip() and (takes_lines or is_one_for_more)):
             return None
         place = start + len(old) - len(old.lstrip()), end - len(old) + len(old.rstrip())
-        loose = restyled(text, Style(text), place, old, self.new)
-        if old[0] in " \t":
+        loose = restyled(text, Style(text), place, old, new)
+        if takes_lines or old[0] in " \t":
             return loose
         # With no indentation at all, it may as well have been copied from its first word on.
         as_given, indented = (
             new_syntax_error(self.path, text, _spliced(text, [each])) for each in (exact, loose)
         )
-        return loose if as_given and not indented else None
+        if as_given and not indented:
+            return loose
+        return None if new.strip().split("\n")[1].startswith(head) else exact
 
     def _explain_the_miss(self) -> str:
         if "\ufffd" in self.old and ODD_BYTE.search(self.text):
@@ -125,6 +138,16 @@ class _Edit(NamedTuple):
         unseen = sorted({f"U+{ord(c):04X}" for c in quoted if unicodedata.category(c) == "Cf"})
         note = f"\n[They hold invisible characters: {', '.join(unseen)}.]" if unseen else ""
         return f"{missing} The nearest lines are:\n{quoted}{note}"
+
+
+def _has_true_line_numbers(old: str, text: str) -> bool:
+    """A table's first column can look like them."""
+    lines, rows = text.split("\n"), [row.partition("\t") for row in old.strip("\n").split("\n")]
+    return all(
+        re.fullmatch(r" *\d{1,9}", number)
+        and "".join(rest.split()) in "".join("".join(lines[int(number) - 1 : int(number)]).split())
+        for number, _, rest in rows
+    ) and any(rest.strip() for _, _, rest in rows)
 
 
 def _line_numbers(text: str, positions: Iterable[int]) -> list[int]:

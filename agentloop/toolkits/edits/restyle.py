@@ -72,7 +72,7 @@ class _Change(NamedTuple):
     models_style: Style
 
     def lines(self) -> Iterator[str]:
-        keys = ([(each.indent, each.body) for each in side] for side in (self.old, self.new))
+        keys = ([each.body for each in side] for side in (self.old, self.new))
         matcher = SequenceMatcher(None, next(keys), next(keys))
         for _, old_start, old_end, new_start, new_end in matcher.get_opcodes():
             for at, number in enumerate(range(new_start, new_end), old_start):
@@ -111,16 +111,28 @@ class _Change(NamedTuple):
 
 
 def _merged(old: str, actual: str, new: str) -> str:
-    """A line's start and end stay as the file has them, as far as the model left them alone."""
+    """A line stays as the file has it, wherever the model left it alone."""
+    if old in (new, actual):
+        return actual if old == new else new
     was, real, now = map(_PARTS.split, (old, actual, new))
-    front = _in_common(was, now)
-    back = _in_common(was[front:][::-1], now[front:][::-1])
-    return "".join(real[:front] + now[front : len(now) - back] + real[len(real) - back :])
+    # Words are matched with the gap before them, and not gaps with one another.
+    was, real, now = (list(map(str.__add__, p[::2], [*p[1::2], ""])) for p in (was, real, now))
+    keys = ([part.strip() for part in side] for side in (was, now))
+    merged = []
+    for tag, start, end, new_start, new_end in SequenceMatcher(
+        None, next(keys), next(keys)
+    ).get_opcodes():
+        for at, part in enumerate(now[new_start:new_end], start):
+            if at >= end:
+                merged.append(part)
+                continue
+            gap = _gap(real[at]) if _gap(part) == _gap(was[at]) else _gap(part)
+            merged.append(gap + (real[at] if tag == "equal" else part).strip())
+    return "".join(merged)
 
 
-def _in_common(some: list[str], others: list[str]) -> int:
-    pairs = enumerate(zip(some, others, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(some), len(others)))
+def _gap(part: str) -> str:
+    return part[: len(part) - len(part.lstrip())]
 
 
 def _lines(text: str) -> list[_Line]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
 from ...errors import ConfigError
 from ...util.text import with_strings
@@ -28,7 +28,9 @@ class _Entry(BaseModel, coerce_numbers_to_str=True):
     headers: dict[str, str] = {}
     type: Literal["stdio", "http", "streamable-http", "streamableHttp"] | None = None
     only: list[str] | None = None
-    requires_approval: bool | list[str] | None = Field(None, alias="requiresApproval")
+    requires_approval: bool | list[str] | None = Field(
+        None, validation_alias=AliasChoices("requiresApproval", "requires_approval")
+    )
 
 
 def servers_in(file: Path) -> Iterator[dict[str, Any]]:
@@ -53,6 +55,11 @@ def _arguments(name: str, given: Any, file: Path) -> dict[str, Any]:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"])) or "entry"
         raise ConfigError(f"{where} has a wrong {key}: {problem['msg']}.") from None
+    for key in given.keys() - {"requiresApproval", "requires_approval"}:
+        if re.search(
+            "(?i)(requir|need).*approv", key
+        ):  # passed over, it would let calls run unasked
+            raise ConfigError(f"{where} has {key!r}. Write it as 'requiresApproval'.")
     if bool(entry.command) == bool(entry.url):
         raise ConfigError(f"{where} needs either a command or a url.")
     arguments = entry.model_dump(exclude={"args", "type"}, exclude_none=True)

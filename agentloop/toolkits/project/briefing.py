@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -17,6 +18,7 @@ _MOST_ENTRIES = 60
 _MOST_NAMED, _MOST_GUESSED = 10, 4
 _LARGEST_GUESS = 1500  # tokens
 _PATH = re.compile(r'@"([^"\n]+)"|(?<![\w@])(@?[\w./+-]+)')
+_ASCII_PATH = re.compile(_PATH.pattern, re.ASCII)
 _IMPORT_LINE = re.compile(r"^.*\b(?:import|from|require|use|include|source)\b.*$", re.MULTILINE)
 
 
@@ -91,7 +93,8 @@ class Excerpts:
         self.parts.append(f"{path}{note}:\n{fenced(text)}")
 
     def _named_in(self, text: str, *, may_be_ignored: bool) -> Iterator[str]:
-        for quoted, word in _PATH.findall(text):
+        # Chinese and Japanese put no space after a name.
+        for quoted, word in _PATH.findall(text) + _ASCII_PATH.findall(text) * (not text.isascii()):
             is_marked = may_be_ignored and bool(quoted or word[0] == "@")
             path = quoted or word.lstrip("@").rstrip(".")
             path = path.removeprefix(f"{self._files.root}/").removeprefix("./")
@@ -100,7 +103,7 @@ class Excerpts:
                 yield path
             elif len(namesakes) == 1:
                 yield namesakes[0]
-            elif is_marked and (self._files.root / path[:255]).is_file():
+            elif is_marked and os.path.isfile(self._files.root / path):
                 yield path
 
     def _imported(self) -> Iterator[str]:

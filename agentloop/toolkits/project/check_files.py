@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import re
 import tomllib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import PurePosixPath
 
@@ -29,45 +28,67 @@ _SETTINGS = [
     "vitest.config.*", ".mocharc*", ".eslintrc*", "eslint.config.*", "tsconfig*.json", ".npmrc",
     ".rspec", "phpunit.xml*",
 ]  # fmt: skip
-# Of these only some keys count, so that a dependency can still be added.
-_MANIFESTS: dict[str, tuple[Callable[[str], object], tuple[str, ...]]] = {
-    "pyproject.toml": (tomllib.loads, ("tool",)),
-    "package.json": (json.loads, ("scripts", "jest", "mocha", "ava", "eslintConfig")),
-}
-_RECIPES = {"make": ["Makefile", "makefile", "GNUmakefile"], "just": ["justfile", "Justfile"]}
-_RUNNER = r"(?:python[\d.]*|pytest|(?:ba|z|da)?sh|source|node|tsx|deno|bun|ruby|perl|php|Rscript)"
-_PROGRAM = re.compile(
-    rf"(?:(?:^|[;&|(])\s*@?(?:\w+=\S*\s+)*|(?<![\w.-]){_RUNNER}\s+(?:(?:run|-[^\smc]\S*)\s+)*)"
-    r"(?=[\"']?([\w./][\w./-]*))",
-    re.MULTILINE,
-)
-_MODULE = re.compile(r"\s-m\s*(\w+)")
+_CHECKERS = (
+    "pytest", "coverage", "tox", "poe", "mypy", "pyright", "ty", "ruff", "pylint", "black", "isort",
+)  # fmt: skip
+_PACKAGE_KEYS = ("scripts", "jest", "mocha", "ava", "eslintConfig")
 _CODE = (".py", ".js", ".ts", ".rb", ".go", ".rs", ".sh")
+_BUILT = (".o", ".obj", ".class", ".log")
 
 
 class CheckFiles:
-    def __init__(self, own: list[str], allowed: Sequence[str], start: Snapshot) -> None:
-        self._start = start
-        self._strict = GitIgnoreSpec.from_lines([*_SETTINGS, *own])
+    def __init__(
+        self,
+        protect: Sequence[str],
+        allowed: Sequence[str],
+        start: Snapshot,
+        text_of: Callable[[Snapshot, str], str],
+    ) -> None:
+        self._start, self._text_of = start, text_of
+        self._strict = GitIgnoreSpec.from_lines([*_SETTINGS, *protect])
         self._allowed = GitIgnoreSpec.from_lines(allowed)
+        self._programs = set(start.notes.get("programs", ()))
         self._written = set(start.notes.get("written", ()))
 
     def includes(self, path: str) -> bool:
-        is_a_test = path in self._start.files and _TESTS.match_file(path)
-        return (is_a_test or self._strict.match_file(path)) and not self._is_free(path)
+        is_a_test = _TESTS.match_file(path) and (path in self._start.files or self._shadows(path))
+        is_the_checks = is_a_test or path in self._programs or self._strict.match_file(path)
+        return is_the_checks and not self._is_free(path)
 
-    def changed_in(self, now: Snapshot, text_of: Callable[[Snapshot, str], str]) -> list[str]:
-        def has_new_settings(path: str) -> bool:
-            if PurePosixPath(path).name not in _MANIFESTS or self._is_free(path):
-                return False
-            return _settings(path, text_of(self._start, path)) != _settings(
-                path, text_of(now, path)
-            )
-
-        return [p for p in self._start.changed_in(now) if self.includes(p) or has_new_settings(p)]
+    def changed_in(self, now: Snapshot) -> list[str]:
+        return [
+            path
+            for path in self._start.changed_in(now)
+            if (self.includes(path) and not self._is_built(path, now))
+            or self._has_new_settings(path, now)
+        ]
 
     def _is_free(self, path: str) -> bool:
         return path in self._written or self._allowed.match_file(path)
+
+    def _shadows(self, path: str) -> bool:
+        """Python's test runners import from the tests' folder first."""
+        name = PurePosixPath(path).name
+        if not name.endswith(".py") or name == "__init__.py":
+            return False
+        namesakes = (each for each in self._start.files if f"/{each}".endswith(f"/{name}"))
+        return not all(map(_TESTS.match_file, namesakes))
+
+    def _is_built(self, path: str, now: Snapshot) -> bool:
+        """A compiled test changes with the code that it tests."""
+        sides = [each for each in (self._start, now) if path in each.files]
+        are_programs = (
+            s.files[path].mode & 0o100 and "\0" in self._text_of(s, path) for s in sides
+        )
+        return path.endswith(_BUILT) or all(are_programs)
+
+    def _has_new_settings(self, path: str, now: Snapshot) -> bool:
+        """Of a manifest only some keys count, so that a dependency can still be added."""
+        name = PurePosixPath(path).name
+        if name not in ("pyproject.toml", "package.json") or self._is_free(path):
+            return False
+        before, after = (_settings(name, self._text_of(each, path)) for each in (self._start, now))
+        return before != after
 
 
 def written_by_the_check(before: Snapshot, after: Snapshot) -> list[str]:
@@ -75,40 +96,9 @@ def written_by_the_check(before: Snapshot, after: Snapshot) -> list[str]:
     return [path for path in before.changed_in(after) if not path.endswith(_CODE)]
 
 
-def programs_of(
-    command: str, start: Snapshot, text_of: Callable[[Snapshot, str], str]
-) -> list[str]:
-    """Patterns for the scripts that a command runs, and those that its shell scripts run."""
-    by_name: dict[str, list[str]] = {}
-    for path in start.files:
-        by_name.setdefault(PurePosixPath(path).name, []).append(path)
-    found, commands = set[str](), [command]
-    while commands:
-        for word in _programs_in(text := commands.pop()):
-            ending = f"/{word.removeprefix('./')}"
-            paths = (
-                p for p in by_name.get(PurePosixPath(word).name, ()) if f"/{p}".endswith(ending)
-            )
-            for path in set(paths) - found:
-                found.add(path)
-                if PurePosixPath(path).suffix in ("", ".sh"):
-                    commands.append(text_of(start, path))
-        if re.search(r"\b(npm|yarn|pnpm|bun)\b", text) and text == command:
-            commands.append(re.sub(r'": *"', ";", text_of(start, "package.json")))
-    modules = (
-        f"/{name}{end}" for name in _MODULE.findall(command) for end in (".py", "/__main__.py")
-    )
-    return [*(f"/{path}" for path in sorted(found)), *modules]
-
-
-def _programs_in(command: str) -> Iterator[str]:
-    for word in _PROGRAM.findall(command):
-        yield from _RECIPES.get(word, [word])
-
-
-def _settings(path: str, text: str) -> object:
-    parse, keys = _MANIFESTS[PurePosixPath(path).name]
-    with suppress(ValueError):
-        if isinstance(data := parse(text or ("{}" if parse is json.loads else "")), dict):
-            return [data.get(key) for key in keys]
+def _settings(name: str, text: str) -> object:
+    with suppress(ValueError, AttributeError):
+        if name == "package.json":
+            return list(map(json.loads(text or "{}").get, _PACKAGE_KEYS))
+        return list(map(tomllib.loads(text).get("tool", {}).get, _CHECKERS))
     return text

@@ -16,7 +16,7 @@ import sqlite3
 import stat
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from json import dumps, loads
@@ -29,13 +29,14 @@ from ..protected import is_secret_file_name
 from ..text_files import LARGEST_WHOLE
 from ..workspace import Workspace, is_ignored
 
-_NEVER_LISTED = [
+NEVER_LISTED = [
     "__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".hypothesis/", ".tox/",
     "node_modules/", ".venv/", "venv/",
 ]  # fmt: skip
 _MOST_BYTES_READ = 512 * 2**20  # for one snapshot
 _KEPT_SECONDS = 30 * 86_400
 _CLOCK_DOUBT = 2  # seconds in which a file could change again with no change to its times
+_CLOCK_TICK = 0.01  # by which files' times may lag
 _TABLES = """
 CREATE TABLE IF NOT EXISTS contents (digest TEXT PRIMARY KEY, data BLOB);
 CREATE TABLE IF NOT EXISTS snapshots (name TEXT PRIMARY KEY, at REAL, data BLOB);
@@ -47,6 +48,7 @@ class File(NamedTuple):
     digest: str
     """Empty if it was too large to keep, or could not be read."""
     stamp: str
+    modified: float
 
 
 @dataclass
@@ -57,6 +59,7 @@ class Snapshot:
     named: list[str] = field(default_factory=list)
     """Paths that are followed although they are ignored."""
     notes: dict[str, Any] = field(default_factory=dict)
+    at: float = field(default_factory=lambda: time.time() - _CLOCK_TICK)
 
     def changed_in(self, other: Snapshot) -> list[str]:
         paths = self.files.keys() | other.files.keys()
@@ -75,7 +78,7 @@ class Snapshots:
         self._file = folder / f"{hashlib.sha256(bytes(workspace.root)).hexdigest()[:16]}.db"
         self._has_pruned = False
 
-    def take(self, like: Snapshot | None = None) -> Snapshot:
+    def take(self, like: Snapshot | None = None, tracked: Collection[str] = ()) -> Snapshot:
         with self._database() as database:
             last = like or _load(database, None) or Snapshot()
             reader, now = _Reader(database, last), Snapshot()
@@ -83,15 +86,16 @@ class Snapshots:
             def patterns(prefix: str, entries: list[Entry]) -> list[str]:
                 if like:
                     return like.rules.get(prefix, [])
-                found = self._workspace.ignore_patterns(prefix, entries)
-                if found := found if prefix else _NEVER_LISTED + found:
+                found = self._workspace.ignore_patterns(prefix, entries, only_gits=True)
+                if found := found if prefix else NEVER_LISTED + found:
                     now.rules[prefix] = found
                 return found
 
             for path, folder, entry in self._workspace.walk(self._workspace.root, bool, patterns):
                 if file := reader.file(path, folder, entry.name):
                     now.files[path] = file
-            for path in like.named if like else ():
+            now.named = like.named if like else [path for path in tracked if path not in now.files]
+            for path in now.named:
                 now.files |= self._one(reader, path)
         return now
 
@@ -190,8 +194,8 @@ class _Reader:
             with suppress(OSError):
                 digest = self._store(folder.content(name, status))
                 is_settled = status.st_ctime < self._began - _CLOCK_DOUBT
-                return File(status.st_mode, digest, stamp if is_settled else "")
-        return File(status.st_mode, "", stamp)
+                return File(status.st_mode, digest, stamp if is_settled else "", status.st_mtime)
+        return File(status.st_mode, "", stamp, status.st_mtime)
 
     def _store(self, data: bytes) -> str:
         self._bytes_left -= len(data)

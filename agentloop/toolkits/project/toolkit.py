@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anyio import to_thread
+from anyio import CancelScope, to_thread
 from platformdirs import user_state_path
 
 from ...context import RunContext, RunState
@@ -15,16 +16,20 @@ from ...errors import ConfigError, check_positive
 from ...result import Result
 from ...tools.tool import BaseTool, ToolError
 from ...tools.toolkit import Toolkit
+from ...util.run_scope import kept_for_this_run
 from ...util.text import clip, listed
 from ..files import Files
+from ..outer_git import tracked_files
 from ..pages import page_tokens
 from ..shell import Shell
 from ..workspace import Workspace
 from .briefing import LAYOUT, Excerpts, fenced, layout
-from .check_files import CheckFiles, programs_of, written_by_the_check
+from .check_files import CheckFiles, written_by_the_check
+from .programs import Programs
 from .report import Report, commands_in, diff_of
 from .rules import project_rules
 from .snapshots import Snapshot, Snapshots, is_same
+from .undo import Undone, undo
 
 _INSTRUCTIONS = """You are a coding agent, working in the user's project folder.
 Only your tool calls change anything. Read a file before you change it, unless it is shown to you.
@@ -37,10 +42,12 @@ _CHECK_OUTPUT_TOKENS = 1500
 _MOST_BRIEFING_TOKENS = 8000
 
 
-class Undone(NamedTuple):
-    restored: list[str]
-    left: list[str]
-    """These have changed again since, or were too large to keep."""
+class _Ending(NamedTuple):
+    record: Callable[[], object]
+
+    async def aclose(self) -> None:
+        with CancelScope(shield=True):
+            await to_thread.run_sync(self.record)
 
 
 class Project(Toolkit):
@@ -81,6 +88,8 @@ class Project(Toolkit):
         store = Path(snapshots or user_state_path("agentloop") / "snapshots").resolve()
         if self.shell.root != self.root or store.is_relative_to(self.root):
             raise ConfigError(f"The shell must work in {self.root}, and snapshots lie outside it.")
+        if requires_approval and not self.shell.requires_approval:
+            raise ConfigError("Give your own Shell requires_approval=True too.")
         self._command, self._timeout = check, check_timeout
         self._protect, self._allowed = list(protect), list(allow_changes)
         self._snapshots = Snapshots(Workspace(self.root), store)
@@ -89,17 +98,20 @@ class Project(Toolkit):
         self._instructions = "\n\n".join(parts)
 
     async def list_tools(self) -> list[BaseTool]:
+        if (kept := kept_for_this_run()) is not None:
+            kept.setdefault(self, _Ending(partial(self._end, kept.run_id)))
         return [*self.files, *self.shell]
 
     async def instructions(self) -> str:
         return self._instructions
 
     async def briefing(self, task: str, context: RunState) -> str:
-        start = await to_thread.run_sync(self._snapshots.take)
+        take = partial(self._snapshots.take, tracked=await tracked_files(self.root))
+        start = await to_thread.run_sync(take)
         outcome, has_passed = "", True
         if self._command:
             outcome, has_passed = await self._run_check(self._command, context)
-            before, start = start, await to_thread.run_sync(self._snapshots.take)
+            before, start = start, await to_thread.run_sync(take)
             start.notes["written"] = written_by_the_check(before, start)
         await to_thread.run_sync(self._begin, start, context)
 
@@ -129,10 +141,10 @@ class Project(Toolkit):
         return None
 
     def report(self, result: Result[Any]) -> Report:
-        """Call it as the run ends. Later changes are not the run's, and are never undone."""
-        start = self._start(result.run_id)
-        end, passed = self._snapshots.take(start), self._snapshots.load(f"passed {result.run_id}")
-        self._snapshots.save(f"end {result.run_id}", end)
+        """What a run changed up to its end. Later changes are not its own."""
+        start, passed = self._start(result.run_id), self._snapshots.load(f"passed {result.run_id}")
+        has_ended = result.status in ("completed", "wrapped_up", "failed")
+        end = self._end_of(result.run_id) if has_ended else self._snapshots.take(start)
         paths = start.changed_in(end)
         return Report(
             added=[path for path in paths if path not in start.files],
@@ -152,23 +164,22 @@ class Project(Toolkit):
 
     def undo(self, run_id: str, *, redo: bool = False) -> Undone:
         """Put back what that run changed, by tools or commands. `redo` makes its changes again."""
-        start = self._start(run_id)
-        now = self._snapshots.take(start)
-        if not (end := self._snapshots.load(f"end {run_id}")):
-            self._snapshots.save(f"end {run_id}", end := now)
-        source, target = (start, end) if redo else (end, start)
-        undone = Undone([], [])
-        # Removals go first, since a file may stand where a folder was.
-        for path in sorted(start.changed_in(end), key=lambda path: path in target.files):
-            if not is_same(file := now.files.get(path), target.files.get(path)):
-                is_untouched = is_same(file, source.files.get(path))
-                is_done = is_untouched and self._snapshots.put(path, target.files.get(path))
-                (undone.restored if is_done else undone.left).append(path)
-        return undone
+        return undo(self._snapshots, self._start(run_id), self._end_of(run_id), redo=redo)
+
+    def _end(self, run_id: str) -> Snapshot | None:
+        if not (start := self._snapshots.load(f"start {run_id}")):
+            return None
+        self._snapshots.save(f"end {run_id}", end := self._snapshots.take(start))
+        return end
+
+    def _end_of(self, run_id: str) -> Snapshot:
+        """For a run that was killed, that is the first time that it is asked for."""
+        return self._snapshots.load(f"end {run_id}") or self._end(run_id) or self._start(run_id)
 
     def _begin(self, start: Snapshot, context: RunContext) -> None:
         if self._command:
-            start.notes["programs"] = programs_of(self._command, start, self._text)
+            programs = Programs(self.root, start.files, partial(self._text, start))
+            start.notes["programs"] = sorted(set(programs.run_by(self._command)))
         is_sub_agent = context.call_id is not None
         if not (is_sub_agent and self._snapshots.load(f"start {context.run_id}")):
             self._snapshots.forget(f"end {context.run_id}", f"passed {context.run_id}")
@@ -205,10 +216,10 @@ class Project(Toolkit):
         self._snapshots.follow(name, path)
 
     def _check_files(self, start: Snapshot) -> CheckFiles:
-        return CheckFiles([*start.notes.get("programs", ()), *self._protect], self._allowed, start)
+        return CheckFiles(self._protect, self._allowed, start, self._text)
 
     def _check_files_changed(self, start: Snapshot, now: Snapshot) -> list[str]:
-        return self._check_files(start).changed_in(now, self._text)
+        return self._check_files(start).changed_in(now)
 
     def _objection_to_changes(self, start: Snapshot, now: Snapshot) -> str | None:
         if not (paths := self._check_files_changed(start, now)):
