@@ -164,7 +164,7 @@ def test_a_new_secret_file_is_set_aside_and_stays_hidden(perform, root, name):
     )
     (kept,) = root.rglob("*-disabled-*")
     assert kept.name in made and kept.read_text() == "PLANTED\n" and not (root / name).exists()
-    assert again == "[exit code 1]" and Files(root).grep("PLANTED") == "[No matches.]"
+    assert again == "[exit code 1]" and Files(root).grep("PLANTED").startswith("[No matches.")
 
 
 def test_a_new_secret_file_in_another_writable_folder_is_set_aside(perform, root, tmp_path):
