@@ -23,7 +23,9 @@ from .servers import llama_server
 DOCS = Path(__file__).parents[1] / "docs"
 BFCL_KINDS = ("simple_python", "multiple", "parallel", "irrelevance")
 SETS, AGENTS = ("BFCL", "GSM8K"), ("always", "auto", "never", "capped")
-SLOTS = 8
+SLOTS = 16
+# On two cores, plain attention wrote a quarter faster than flash attention.
+FLAGS = ("-np", str(SLOTS), "-c", str(SLOTS * 5120), "-fa", "off")
 LIMITS = Budget(reasoning_tokens=3000, ceiling=4000, steps=3, on_limit="return")
 
 
@@ -97,7 +99,7 @@ def main(folder: str, *chosen: str) -> None:
     import scoring
 
     wanted = [name for name in AGENTS if name in chosen] or list(AGENTS)
-    with llama_server(real_model(), "-np", str(SLOTS), "-c", str(SLOTS * 5120)) as url:
+    with llama_server(real_model(), *FLAGS) as url:
         model = Model("smollm3", provider="llama.cpp", base_url=url, temperature=0.6, top_p=0.95)
         for name in [name for name in SETS if name in chosen] or SETS:
             report = asyncio.run(measure(model, cases_of(name, folder, scoring), wanted, scoring))
