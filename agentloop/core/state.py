@@ -487,3 +487,4 @@ class State:
             )
         elif fact.check_failed:
             self.stop_reason = self.stop_reason or "check_failed"
+            self.recoveries.append(Recovery("check_failed", "wrap_up", "The work is not done."))

@@ -15,7 +15,7 @@ from ..errors import ConfigError
 from ..request import ToolSchema
 from ..tools.tool import BaseTool, by_name
 
-_FIELDS = ("prompt", "expected", "id", "group", "tools")
+_FIELDS = ("prompt", "expected", "id", "group", "tools", "folder", "check")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,10 @@ class Case:
     """Schemas of tools that only this case offers. The run stops when one is called."""
     extra: Mapping[str, Any] = field(default_factory=dict)
     """The other fields of its line."""
+    folder: str | os.PathLike[str] = ""
+    """The agent gets a `Project` on a copy of it."""
+    check: str = ""
+    """That project's check. The result is right only if it passes."""
     line: int = field(default=0, compare=False)
 
     def __post_init__(self) -> None:
@@ -38,6 +42,10 @@ class Case:
         if not isinstance(self.tools, list | tuple):
             raise ConfigError('"tools" must be a list of schemas.')
         by_name(self.stand_ins(), None)
+        if self.folder and not os.path.isdir(self.folder):
+            raise ConfigError(f'"folder" must be one, and {self.folder} is not.')
+        if not isinstance(self.check, str) or (self.check and not self.folder):
+            raise ConfigError('"check" is a command line, and needs a "folder" to run in.')
 
     def stand_ins(self) -> list[BaseTool]:
         return [_StandIn(_schema(each), requires_approval=True) for each in self.tools]
@@ -66,7 +74,7 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
             if line.startswith((b"\xff\xfe", b"\xfe\xff")):
                 raise ValueError("the file is saved as UTF-16. Save it as UTF-8.")
             if text := line.decode("utf-8-sig").strip():
-                cases.append(_case(json.loads(text), number))
+                cases.append(_case(json.loads(text), number, Path(path).parent))
         except json.JSONDecodeError as error:
             why = f"it is not JSON ({error.msg}, at column {error.colno}). Put one case on a line."
             raise ConfigError(f"{path}, line {number}: {why}") from None
@@ -79,12 +87,12 @@ def read_cases(path: str | os.PathLike[str]) -> list[Case]:
     return cases
 
 
-def _case(data: Any, number: int) -> Case:
+def _case(data: Any, number: int, beside: Path) -> Case:
     if not isinstance(data, dict):
         raise ValueError('a case is an object, such as {"prompt": "2 + 2?", "expected": 4}.')
     for key in [key for key in data if key.lower() in _FIELDS]:
         data.setdefault(key.lower(), data.pop(key))
-    given_id = data.pop("id", None)
+    given_id, folder = data.pop("id", None), data.pop("folder", None)
     return Case(
         data.pop("prompt", None),
         data.pop("expected", None),
@@ -92,5 +100,7 @@ def _case(data: Any, number: int) -> Case:
         str(data.pop("group", None) or ""),
         data.pop("tools", None) or (),
         data,
+        beside / str(folder) if folder else "",
+        data.pop("check", None) or "",
         number,
     )

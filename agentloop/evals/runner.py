@@ -30,6 +30,7 @@ from ..tools.tool import by_name
 from ..util.aio import call_off_loop
 from .cases import Case
 from .identity import digest, settings_digest
+from .projects import folder_digest, in_a_copy
 from .report import Outcome, Report
 from .scoring import check_expected, is_right
 
@@ -76,6 +77,8 @@ async def evaluate(
     jobs = _jobs(agents, cases, deps)
     with TemporaryDirectory() as folder:
         journal = journal or SQLiteJournal(Path(folder, "runs.db"))
+        if any(c.folder and journal.path.is_relative_to(Path(c.folder).resolve()) for c in cases):
+            raise ConfigError(f"{journal.path} is in a case's folder. Keep the journal outside it.")
         earlier = await call_off_loop(_earlier_runs, journal, [j for each in jobs for j in each])
         outcomes: dict[str, Outcome] = {}
         waiting = iter(jobs)
@@ -104,7 +107,8 @@ def _jobs(agents: Mapping[str, Agent[Any]], cases: list[Case], deps: Any) -> lis
     settings = {label: settings_digest(config, deps) for label, config in configs.items()}
     jobs, seen = [], Counter[str]()
     for case in cases:
-        asked = digest(case.prompt, case.tools)
+        work = [folder_digest(Path(case.folder)), case.check] if case.folder else []
+        asked = digest(case.prompt, case.tools, *work)
         seen[asked] += 1  # a case that is given twice is run twice
         jobs.append(
             [
@@ -153,10 +157,14 @@ async def _finished(job: _Job, records: list[Record], journal: SQLiteJournal, de
     earlier = next((each for each in records if not _was_cut_by_another_pool(each, limits)), None)
     if earlier and not _is_worth_resuming(earlier, job):
         return earlier
-    launch = Launch(job.config, journal)
     run_id = earlier.run_id if earlier else job.run_id + f"-{len(records)}" * bool(records)
     if pool:
         _is_news_to(pool, run_id)
+    config = job.config
+    if job.case.folder:
+        copy = journal.path.with_suffix(".work") / run_id
+        config = await call_off_loop(in_a_copy, config, job.case, copy, is_resumed=bool(earlier))
+    launch = Launch(config, journal)
     with suppress(BudgetExhausted, ModelError):
         if earlier:
             await launch.resume(run_id, {"deps": deps, "budget": Budget(pool=pool)})

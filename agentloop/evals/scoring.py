@@ -30,6 +30,10 @@ _LOOK_ALIKES = str.maketrans("‘’“”−", "''\"\"-")
 def is_right(case: Case, result: Result[Any]) -> bool:
     """The usual scorer, which goes by the type of `case.expected`."""
     expected, output = case.expected, result.output
+    if case.check and not _has_passed(result):
+        return False
+    if case.check and expected is None:
+        return True
     if isinstance(expected, list):
         return _has_calls(result, expected)
     if output is None:
@@ -53,12 +57,17 @@ def check_expected(case: Case) -> None:
         is_usable = math.isfinite(expected)
     else:
         is_usable = isinstance(expected, int | Mapping) and not isinstance(expected, bool)
-    if not is_usable:
+    if not (is_usable or (case.check and expected is None)):
         which = f"on line {case.line}" if case.line else f'"{case.id or case.prompt[:40]}"'
         raise ConfigError(
             f"The case {which} cannot be scored. Give a scorer, or make "
             '"expected" text, a number, an object or a list of {"name": ..., "arguments": {...}}.'
         )
+
+
+def _has_passed(result: Result[Any]) -> bool:
+    endings = [each for each in result.recoveries[-1:] if each.remedy == "wrap_up"]
+    return result.output is not None and all(each.cause != "check_failed" for each in endings)
 
 
 def _is_a_call(data: Any) -> bool:

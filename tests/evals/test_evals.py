@@ -8,7 +8,7 @@ import sys
 import pytest
 from actors import lookup, researcher
 from kit import cli, model, until
-from wire import Deltas, call, refuse, say, use
+from wire import Deltas, call, refuse, results, say, use
 
 from agentloop import (
     Agent,
@@ -205,3 +205,23 @@ def test_one_refused_case_stops_neither_the_first_evaluation_nor_the_next(serve,
         agents, journal = {"a": Agent(model(server))}, SQLiteJournal(tmp_path / "j")
         (row,) = run(agents, SUMS, journal=journal, concurrency=1).rows
         assert (row.right, row.failed) == (3, 1)
+
+
+def test_each_run_works_on_its_own_copy_of_a_folder_and_is_scored_by_the_check(serve, root):
+    def coder(body):
+        is_idle = body.get("reasoning_effort") == "none" or results(body)
+        return say("Fixed.") if is_idle else use(call("shell", {"command": "echo 42 > n"}))
+
+    (root / "n").write_text("41")
+    (file := root.parent / "c.jsonl").write_text(
+        '{"prompt": "Fix", "folder": "project", "check": "grep 42 n"}'
+    )
+    served = model(server := serve(coder))
+    agents = {
+        "acts": Agent(served, budget=Budget(steps=2)),
+        "claims": Agent(served, reasoning_effort="none", budget=Budget(steps=2)),
+    }
+    for _ in range(2):
+        report = run(agents, read_cases(file), journal=SQLiteJournal(root.parent / "c.db"))
+        assert [row.right for row in report.rows] == [1, 0] and len(server.requests) == 4
+    assert (root / "n").read_text() == "41"
