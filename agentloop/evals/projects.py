@@ -17,7 +17,7 @@ def folder_digest(folder: Path) -> str:
     workspace, digest = Workspace(folder), hashlib.sha256()
     for path, opener in workspace.files(workspace.root):
         with opener() as file:
-            digest.update(ascii(path).encode() + hashlib.file_digest(file, "sha256").digest())
+            digest.update(ascii(path).encode() + hashlib.sha256(file.read()).digest())
     return digest.hexdigest()
 
 
