@@ -30,9 +30,10 @@ LIMITS = Budget(reasoning_tokens=3000, ceiling=4000, steps=3, on_limit="return")
 
 
 def held_out(rows, count: int) -> list[dict]:
-    """Every fourth question is set aside for tuning."""
+    """Every fourth question is set aside for tuning, and so is one draw from the others."""
     others = [row | {"number": number} for number, row in enumerate(rows) if number % 4]
-    return random.Random(0).sample(others, count)
+    drawn = random.Random(0).sample(others, count)
+    return random.Random(1).sample([row for row in others if row not in drawn], count)
 
 
 def cases_of(name: str, folder: str, scoring) -> list[Case]:
