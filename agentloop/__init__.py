@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from .context import RunContext as RunContext
     from .core.budget.ledger import Pool as Pool
     from .core.budget.limits import Budget as Budget
-    from .core.state import Step as Step
+    from .core.step import Step as Step
     from .errors import AgentError as AgentError
     from .errors import BudgetExhausted as BudgetExhausted
     from .errors import ConfigError as ConfigError

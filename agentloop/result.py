@@ -9,7 +9,8 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from .core.record import Record, Status
-from .core.state import State, Step
+from .core.state import State
+from .core.step import Step
 from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
 from .history import Messages
 from .messages import Message, Recovery, ToolCall, Usage

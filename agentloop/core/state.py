@@ -22,105 +22,24 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 from ..messages import ROUTINE, Cause, Message, Reasoning, Recovery, ToolCall, Usage
-from ..request import Fault, ModelInfo, Reply, Trial
+from ..request import ModelInfo, Reply, Trial
 from ..thinking import Repetition
 from ..util.text import clip, leaves
 from . import facts, prompts
 from .budget.limits import Budget
 from .pace import Pace, pace_after
 from .spec import FINAL_RESULT, LOAD_TOOLS
+from .step import Calls, Step, Turn
 from .window.outgoing import Context
 
 # For a `Recovered` with no `trace_length`. These figures are part of the journal's format.
 _FORMAT_1_REPETITION = Repetition(echo=2400, rounds=3, memory=32_768)
 _TOOL_NAME = re.compile(r"[\w-]+")
 _PADDING = re.compile(r"\A(?:\s*\n| (?! ))")  # but not the indentation of code
-
-
-@dataclass
-class Step:
-    """A reply that the run acted on, and the results of its calls."""
-
-    message: Message
-    usage: Usage
-    """Every attempt that it took."""
-    results: list[Message] = field(default_factory=list)
-
-
-@dataclass
-class Turn:
-    """The step being asked for: what its attempts have produced and been told so far."""
-
-    tool_choice: str | None = None
-    effort: str | None = None
-    usage: Usage = field(default_factory=Usage)
-    tried: Counter[tuple[str, str]] = field(default_factory=Counter)
-    trace: str = ""
-    text: str = ""
-    form: str = ""
-    thought_over: bool = False
-    hurried: bool = False
-    thought_shut: bool = False
-    """The trace was ended for the model, and not by it."""
-    note: str = ""
-    failures: int = 0
-    """Transport faults in a row."""
-    strikes: int = 0
-    """How many of the last of those were not excused."""
-    back_off: Fault | None = None
-    ended_by_itself: bool = False
-    """The server said that `text` was finished, though it came to exactly the limit."""
-    trial: Trial | None = None
-    """The draft or probe that is due."""
-    calls_tried: int = 0
-    """How many trials have come to calls that were not kept, and then the last of those."""
-    last_calls: tuple[ToolCall, ...] = ()
-
-    @property
-    def waited(self) -> float:
-        return (self.back_off and self.back_off.wait) or 0
-
-    def choose(self, fact: facts.Chosen) -> None:
-        self.tool_choice = fact.tool_choice or self.tool_choice
-        self.effort = fact.effort or self.effort
-
-    def times(self, cause: str | None = None, remedy: str | None = None) -> int:
-        tried = self.tried.items()
-        return sum(n for (c, r), n in tried if cause in (None, c) and remedy in (None, r))
-
-
-@dataclass
-class Calls:
-    """The calls of the last step, until each has a result."""
-
-    open: dict[str, ToolCall] = field(default_factory=dict)
-    tool_choice: str = "auto"
-    results: dict[str, Message] = field(default_factory=dict)
-    held: dict[str, facts.Held] = field(default_factory=dict)
-    decisions: dict[str, facts.Decided] = field(default_factory=dict)
-    started: set[str] = field(default_factory=set)
-
-    def not_begun(self) -> Iterator[ToolCall]:
-        for call in self.open.values():
-            if call.id not in self.started and call.id not in self.results:
-                yield call
-
-    def start(self, fact: facts.ToolStarted) -> None:
-        if fact.taken_back:
-            self.started.discard(fact.call_id)
-        else:
-            self.started.add(fact.call_id)
-
-    def hold(self, fact: facts.Held) -> None:
-        self.held[fact.call_id] = fact
-        self.decisions.pop(fact.call_id, None)
-        self.started.discard(fact.call_id)  # if it is held at the last moment, it has not run
 
 
 class State:
@@ -322,18 +241,12 @@ class State:
         if reply.reasoning:
             self.traces.append(("" if is_joined or not self.traces else "\n\n") + reply.reasoning)
 
-    def _follow_trials(self, remedy: str) -> None:
-        turn = self.turn
-        turn.trial = next((each for each in get_args(Trial) if each == remedy), None)
-        if self.reply and (self.reply.tool_calls or self.reply.truncated):
-            is_a_call = self.request and self.request.trial != "answer_probe"
-            turn.calls_tried += bool(is_a_call)
-            turn.last_calls = () if self.reply.truncated else self.reply.tool_calls
-
     def _recover(self, fact: facts.Recovered) -> None:
         turn, cause, remedy = self.turn, fact.recovery.cause, fact.recovery.remedy
         if cause in ROUTINE:
-            self._follow_trials(remedy)
+            turn.trial = next((each for each in get_args(Trial) if each == remedy), None)
+            if self.reply and self.request and self.request.trial:
+                turn.trials.note(self.request.trial, self.reply)
         else:
             self.recoveries.append(fact.recovery)
         turn.tried[cause, remedy] += 1
@@ -427,7 +340,7 @@ class State:
         if self.request and self.request.trial:
             self.steps_missed = 0
             return
-        self.steps_missed += bool(self.turn.calls_tried)
+        self.steps_missed += bool(self.turn.trials.calls_made)
         self.thinks_nothing = not self.usage.reasoning_tokens
 
     def _reasoning(

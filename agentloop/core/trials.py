@@ -7,8 +7,12 @@ A trial is an attempt like any other, except that it is not streamed and may be 
     answer probe   at a pause, ask within the thought for the answer in a few tokens
 
 A call is kept if its least sure token passes the bar, or if the trial before made the same one. An
-answer probe is never kept. If it passes its bar, the thought is closed and the model answers as it
-would have, so the answer's form is its own. Otherwise the thought goes on from where it paused.
+answer needs both, since a model is as sure of a step on the way as of the end. An answer probe is
+never kept: the thought is closed and the model answers as it would have, so the answer's form is
+its own. After a miss, the thought goes on from where it paused.
+
+A model that dithers over a call can do so for thousands of tokens, and a tool's result settles more
+than they would. So once a trial has called a tool, the thought has an end.
 
 Without logprobs there are no probes, and two drafts must agree. With no way to turn thinking off
 there are no trials, and `effort` chooses a level for each step.
@@ -28,6 +32,7 @@ from .effort import effort_of, has_gone_wrong
 from .recovery.actions import Verdict, recover
 from .recovery.finished import after_clean_stop
 from .snapshot import Snapshot
+from .spec import FINAL_RESULT
 
 LONGEST = {"draft": 320, "call_probe": 320, "answer_probe": 12}
 _FIRST_PAUSE_FOR_A_CALL = 64
@@ -35,6 +40,7 @@ _FIRST_PAUSE_FOR_AN_ANSWER = 160
 _LEAST_GAP = 48
 _MOST_PAUSES = 12
 _MOST_CALLS_TRIED = 4  # in one step, since each is written out whole
+_LONGEST_BEFORE_A_CALL = 512  # tokens of thought
 _MOST_MISSED_STEPS = 3
 _WORTH_A_TRIAL = 150  # output tokens: half of what a pause, with its two requests, may save
 _PROMPTS_TO_SPARE = 8
@@ -72,7 +78,16 @@ def pause_after(snapshot: Snapshot, trial: Trial | None) -> int | None:
     turn = snapshot.state.turn
     if trial or not (has_trials(snapshot) and _can_probe(snapshot)):
         return None
-    if turn.times("pause") >= _MOST_PAUSES or turn.calls_tried >= _MOST_CALLS_TRIED:
+    gap = _gap_before_a_probe(snapshot)
+    if turn.trials.has_called_a_tool:
+        left = max(_LONGEST_BEFORE_A_CALL - turn.usage.reasoning_tokens, 1)
+        return min(gap or left, left)
+    return gap
+
+
+def _gap_before_a_probe(snapshot: Snapshot) -> int | None:
+    turn = snapshot.state.turn
+    if turn.times("pause") >= _MOST_PAUSES or turn.trials.calls_made >= _MOST_CALLS_TRIED:
         return None
     if not turn.times("pause"):
         return _FIRST_PAUSE_FOR_A_CALL if snapshot.offered else _FIRST_PAUSE_FOR_AN_ANSWER
@@ -95,17 +110,19 @@ def added_estimate(trial: Trial | None) -> int:
 
 
 def after_pause(snapshot: Snapshot) -> Verdict:
-    return recover(
-        snapshot, "pause", "call_probe" if snapshot.offered else "answer_probe", keep="trace"
-    )
+    turn = snapshot.state.turn
+    remedy: Remedy = "call_probe" if snapshot.offered else "answer_probe"
+    is_overdue = turn.usage.reasoning_tokens >= _LONGEST_BEFORE_A_CALL
+    if turn.trials.has_called_a_tool and (is_overdue or not _gap_before_a_probe(snapshot)):
+        remedy = "close_thought"
+    return recover(snapshot, "pause", remedy, keep="trace")
 
 
 def after_trial(snapshot: Snapshot, reply: Reply, trial: Trial) -> Verdict:
     is_whole = not (reply.fault or reply.hung_up or reply.truncated or reply.restarted)
     if trial == "answer_probe":
-        is_sure = is_whole and (reply.confidence or 0) >= snapshot.spec.confidence.answer
-        remedy: Remedy = "close_thought" if is_sure and reply.reasoning.strip() else "continue"
-        return recover(snapshot, "probe", remedy)
+        is_settled = is_whole and _is_sure_of_its_answer(snapshot, reply)
+        return recover(snapshot, "probe", "close_thought" if is_settled else "continue")
     if is_whole and _is_sure_of_its_calls(snapshot, reply):
         verdict = after_clean_stop(snapshot, reply)
         if isinstance(verdict, facts.Accepted) and (verdict.printed or reply.tool_calls):
@@ -130,7 +147,7 @@ def _after_a_miss(snapshot: Snapshot, reply: Reply, trial: Trial) -> Remedy:
 def _has_only_to_answer(snapshot: Snapshot) -> bool:
     """Whether every trial has given prose, and the model is working nothing out."""
     state, turn = snapshot.state, snapshot.state.turn
-    if not turn.times("draft") or turn.calls_tried or _WORKING.search(turn.trace):
+    if not turn.times("draft") or turn.trials.calls_made or _WORKING.search(turn.trace):
         return False
     if not state.steps:
         return True
@@ -139,11 +156,21 @@ def _has_only_to_answer(snapshot: Snapshot) -> bool:
     return turn.times("probe") > 0 and not any(tool.name in latest for tool in snapshot.offered)
 
 
+def _is_sure_of_its_answer(snapshot: Snapshot, reply: Reply) -> bool:
+    earlier = snapshot.state.turn.trials.last_answer
+    is_repeated = bool(earlier) and reply.reasoning.strip() == earlier
+    return is_repeated and (reply.confidence or 0) >= snapshot.spec.confidence.answer
+
+
 def _is_sure_of_its_calls(snapshot: Snapshot, reply: Reply) -> bool:
-    if (reply.confidence or 0) >= snapshot.spec.confidence.call:
-        return True
-    earlier = snapshot.state.turn.last_calls
-    return bool(earlier) and _are_the_same(earlier, reply.tool_calls)
+    turn, bars, confidence = snapshot.state.turn, snapshot.spec.confidence, reply.confidence or 0
+    earlier = turn.trials.last_calls
+    is_repeated = bool(earlier) and _are_the_same(earlier, reply.tool_calls)
+    if all(call.name != FINAL_RESULT for call in reply.tool_calls):
+        return is_repeated or confidence >= bars.call
+    # A structured answer is an answer: no result will come to show that it was wrong.
+    is_sure = confidence >= bars.answer
+    return is_sure and is_repeated if _WORKING.search(turn.trace) else is_sure or is_repeated
 
 
 def _are_the_same(some: tuple[ToolCall, ...], others: tuple[ToolCall, ...]) -> bool:

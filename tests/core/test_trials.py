@@ -96,14 +96,12 @@ def test_a_probe_that_repeats_the_draft_is_kept(serve, weather):
     assert (kinds(server), weather.asked) == (["draft", "think", "call probe"], ["Paris"])
 
 
-def test_a_sure_probe_closes_the_thought_and_leaves_no_mark(serve):
-    probes = [
-        sure(say("", reasoning_content="WRONG"), 0.7),
-        sure(say("", reasoning_content="42"), 0.99),
-    ]
+def test_a_sure_probe_that_repeats_the_last_closes_the_thought_and_leaves_no_mark(serve):
+    tries = [("6", 0.99), ("42", 0.99), ("42", 0.7), ("42", 0.99)]
+    probes = [sure(say("", reasoning_content=text), share) for text, share in tries]
     server = serve(thinker(answer_probe=probes))
     events, shown, result = watch(auto(server))
-    assert kinds(server) == ["think", "answer probe", "think", "answer probe", "answer"]
+    assert kinds(server) == [*["think", "answer probe"] * 4, "answer"]
     assert (shown, result.output, result.recoveries) == (ANSWER, ANSWER, [])
     assert "".join(e.text for e in events if e.type == "reasoning") == result.reasoning
     assert THOUGHT.startswith(result.reasoning) and "boxed" not in begun(server.requests[-1])
@@ -125,6 +123,31 @@ def test_prose_is_never_kept_and_working_is_not_cut_short(serve, weather, though
     events, _, result = watch(auto(server, tools=[weather]))
     assert kinds(server)[:4] == ["draft", "think", "call probe", after]
     assert result.output == ANSWER and "DRAFTED" not in str(events)
+
+
+@pytest.mark.parametrize("probes", ["other calls", "prose"])
+def test_a_thought_that_dithers_over_a_call_is_closed(serve, weather, probes):
+    others = [sure(use(call("get_weather", {"city": city})), 0.6) for city in "ABCD"]
+    prose = [replace(say("Some words, " * 20), pace=0.001)]
+    trials = {
+        "draft": [sure(OSLO, 0.6)],
+        "call_probe": prose if probes == "prose" else others,
+        "answer_probe": [sure(say("", reasoning_content="7"), 0.6)],
+    }
+    server = serve(thinker(THOUGHT * 10, then=PARIS, **trials))
+    result = auto(server, tools=[weather]).run_sync("?")
+    assert (weather.asked, result.recoveries, kinds(server)[-1]) == (["Paris"], [], "answer")
+    assert 400 < result.usage.reasoning_tokens < 700
+
+
+def test_a_structured_answer_that_is_worked_out_must_be_sure_and_repeated(serve):
+    def answer(number, share):
+        return sure(use(call("final_result", {"value": number})), share)
+
+    probes = [answer(1, 0.9), answer(2, 0.99), answer(2, 0.99)]
+    server = serve(thinker(draft=[answer(1, 0.9)], call_probe=probes))
+    assert auto(server, output_type=int).run_sync("?").output == 2
+    assert kinds(server).count("call probe") == 3
 
 
 def test_it_thinks_in_full_after_a_failed_tool(serve):

@@ -50,9 +50,11 @@ def test_streamable_http():
             total, died, after = told(
                 server, call("add", a=1, b=2), call("die"), call("add", a=1, b=1)
             )
+            (in_a_later_run,) = told(server, call("add", a=1, b=1))
         finally:
             process.kill()
     assert total == "3" and died.startswith("Error") and after.startswith("Error")
+    assert "could not be used" in in_a_later_run
 
 
 @pytest.mark.parametrize(

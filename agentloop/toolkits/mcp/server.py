@@ -73,6 +73,7 @@ class MCP(Toolkit):
         self._options = {"timeout": timeout, "on_demand": on_demand}
         self._listed: list[Any] | None = None
         self._tools: list[BaseTool] = []
+        self._instructions = ""
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **options: Any) -> list[Self]:
@@ -85,7 +86,13 @@ class MCP(Toolkit):
         return [cls(**given | options) for given in servers_in(Path(path).expanduser())]
 
     async def list_tools(self) -> list[BaseTool]:
-        connection = await self._connected()
+        try:
+            connection = await self._connected()
+        except AgentError:
+            if self._listed is None:
+                raise
+            return self._tools  # a server that has gone fails its calls, and not the whole run
+        self._instructions = connection.instructions.strip()
         if (found := await connection.tools()) != self._listed:
             if self._listed is None:
                 self._refuse_wrong_names([each.name for each in found], connection)
@@ -93,7 +100,9 @@ class MCP(Toolkit):
         return self._tools
 
     async def instructions(self) -> str:
-        if not (said := (await self._connected()).instructions.strip()):
+        if self._listed is None:
+            await self.list_tools()
+        if not (said := self._instructions):
             return ""
         names = listed([each.name for each in self._tools], 3)
         return f"The server of the tools {names} says:\n{clip(said, _LONGEST_INSTRUCTIONS)}"
