@@ -15,6 +15,7 @@ from .commands import Check, Choose, Command
 from .plan import plan_request
 from .recovery.judge import judge
 from .snapshot import Snapshot
+from .spec import AgentSpec
 from .state import State
 
 
@@ -35,6 +36,12 @@ def decide(snapshot: Snapshot) -> Command:
     if failure := _reason_to_give_up(snapshot):
         return failure
     return _question_for_the_user(snapshot.state) or plan_request(snapshot)
+
+
+def needs_describing(state: State, spec: AgentSpec, described_at: int) -> bool:
+    """A step's calls keep the tools that they were made to. The next step may have others."""
+    is_ready = not (state.calls.open or state.answer is not None)
+    return spec.tools_may_change and is_ready and described_at != len(state.messages)
 
 
 def _question_for_the_user(state: State) -> Choose | None:

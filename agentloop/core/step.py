@@ -77,7 +77,8 @@ class Turn:
         self.effort = fact.effort or self.effort
 
     def times(self, cause: str | None = None, remedy: str | None = None) -> int:
-        tried = self.tried.items()
+        if not (tried := self.tried.items()):  # as in most steps, each of which asks many times
+            return 0
         return sum(n for (c, r), n in tried if cause in (None, c) and remedy in (None, r))
 
 

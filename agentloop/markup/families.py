@@ -324,5 +324,7 @@ def marker_set(*markers: str) -> MarkerSet:
     return MarkerSet(markers)
 
 
-def call_openers() -> MarkerSet:
-    return marker_set(*(each.calls[0] for each in FAMILIES if each.calls))
+@cache
+def call_openers(*, with_words: bool = True) -> MarkerSet:
+    openers = (each.calls[0] for each in FAMILIES if each.calls)
+    return marker_set(*(each for each in openers if with_words or not is_words(each)))

@@ -8,6 +8,7 @@ may open between sentences, outside code and before any call.
 from __future__ import annotations
 
 import re
+from functools import cache
 
 from ..request import Delta
 from ..util.markdown import CodeScanner
@@ -16,6 +17,7 @@ from .wrappers import AnswerWrapper
 
 _SENTENCE_END = tuple(".!?。！？…")
 _DATA = re.compile(r"""[\[{]\s*["{\[]|\[[\w.-]+\(|(?:[\w.:=-]++\s?){1,3}\{\s*\"""")  # or a call
+_WORDS_THAT_OPEN = tuple(f.trace[0] for f in FAMILIES if f.trace and is_words(f.trace[0]))
 _LOOKAHEAD = 2
 
 
@@ -213,8 +215,7 @@ class TraceSplitter:
         self._wrapper = AnswerWrapper.after(family, self._asked_for)
 
     def _watch_words(self) -> None:
-        openers = (each.trace[0] for each in FAMILIES if each.trace and is_words(each.trace[0]))
-        if self._start and any(self._start.startswith(opener) for opener in openers):
+        if self._start.startswith(_WORDS_THAT_OPEN):
             self._markers = _trace_markers(with_words=True)
 
     def _emit(self, text: str) -> None:
@@ -256,6 +257,7 @@ class TraceSplitter:
                 self.form = next(each.name for each in FAMILIES if each.answer == wrapper.opened)
 
 
+@cache
 def _trace_markers(*, with_words: bool) -> MarkerSet:
     pairs = [each.trace for each in FAMILIES if each.trace]
     markers = [marker for pair in pairs if not is_words(pair[0]) for marker in pair]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import cache
 
 from ..util.markdown import find_code, masked
 from .families import END_MARKS, FAMILIES, Family, Markers, is_special_token, marker_set
@@ -15,6 +16,15 @@ _HEADER = re.compile(r"(?<![\s\"'(*])(?:<\|start\|>assistant|assistantfinal)|\A\
 def has_raw_header(answer: str) -> bool:
     """Whether a message's header that no row describes is left in an answer."""
     return bool(_HEADER.search(answer) and _HEADER.search(masked(answer, find_code(answer))))
+
+
+@cache
+def _wrappers_after(trace: Markers | None) -> list[Markers]:
+    return [
+        each.answer
+        for each in FAMILIES
+        if each.answer and (is_special_token(each.answer[0]) or (trace and each.trace == trace))
+    ]
 
 
 class AnswerWrapper:
@@ -30,14 +40,8 @@ class AnswerWrapper:
     @classmethod
     def after(cls, family: Family | None, asked_for: str) -> AnswerWrapper:
         """For what follows this family's trace. With no trace, only special tokens can be one."""
-        wrappers = [
-            each.answer
-            for each in FAMILIES
-            if each.answer
-            and (is_special_token(each.answer[0]) or (family and each.trace == family.trace))
-            and each.answer[0] not in asked_for
-        ]
-        return cls(wrappers)
+        wrappers = _wrappers_after(family.trace if family else None)
+        return cls([each for each in wrappers if each[0] not in asked_for])
 
     def feed(self, piece: str) -> str:
         if self._closer == "":

@@ -19,7 +19,7 @@ from ..core import commands, facts, prompts
 from ..core.approval import folder_of
 from ..core.budget.ledger import NOTHING, Account, Amount
 from ..core.checks import after_failed_check
-from ..core.decide import decide
+from ..core.decide import decide, needs_describing
 from ..core.plan import opening_reserve
 from ..core.record import path_to
 from ..core.snapshot import Snapshot
@@ -72,7 +72,7 @@ class Loop:
                 try:
                     await self._begin(context, messages, overrides, traceparent)
                     while not (self.state.ended or self.run.should_suspend()):
-                        if self._has_stale_tools():
+                        if needs_describing(self.state, self.spec, self._described_at):
                             await self._describe(context)
                         await self._obey(self._decide())
                     await self.run.flush()
@@ -269,12 +269,6 @@ class Loop:
         asked_for = tuple(sorted(state.tools_asked_for)) if state else ()
         self.spec = await self._perform(effects.Describe(context, self._need_price, asked_for))
         self._described_at = len(state.messages) if state else -1
-
-    def _has_stale_tools(self) -> bool:
-        """A step's calls keep the tools that they were made to. The next step may have others."""
-        state = self.state
-        is_ready = not (state.calls.open or state.answer is not None)
-        return self.spec.tools_may_change and is_ready and self._described_at != len(state.messages)
 
     async def _with_briefing(
         self, context: RunContext, messages: Sequence[Message], seconds: float

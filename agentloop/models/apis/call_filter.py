@@ -1,6 +1,6 @@
 """Keep the markup of a call that comes as text out of the streamed answer."""
 
-from ...markup.families import FAMILIES, is_words, marker_set
+from ...markup.families import call_openers
 from ...request import Delta
 
 
@@ -12,8 +12,7 @@ class CallFilter:
         self._held = [holding] if holding else []
         self._in_call = bool(holding)
         self._holds_json = self._at_start = holds_json
-        openers = (each.calls[0] for each in FAMILIES if each.calls)
-        self._openers = marker_set(*(each for each in openers if not is_words(each)))
+        self._openers = call_openers(with_words=False)
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
         passed: list[Delta] = []
