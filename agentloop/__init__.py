@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from .agent import Agent as Agent
     from .context import Hooks as Hooks
     from .context import RunContext as RunContext
+    from .conversation import Conversation as Conversation
     from .core.budget.ledger import Pool as Pool
     from .core.budget.limits import Budget as Budget
     from .core.step import Step as Step
@@ -41,6 +42,7 @@ _MODULE_OF = {
     "Budget": "core.budget.limits",
     "BudgetExhausted": "errors",
     "ConfigError": "errors",
+    "Conversation": "conversation",
     "Event": "events",
     "Hooks": "context",
     "Image": "messages",
@@ -56,7 +58,7 @@ _MODULE_OF = {
     "Result": "result",
     "RunContext": "context",
     "SQLiteJournal": "journal.sqlite",
-    "Step": "core.state",
+    "Step": "core.step",
     "ThinkingPolicy": "thinking",
     "Tool": "tools.tool",
     "ToolCall": "messages",

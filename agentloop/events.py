@@ -36,7 +36,7 @@ class TextDelta(_Event):
 
 @dataclass(frozen=True, slots=True)
 class Discard(_Event):
-    """Drop the answer text that this agent has shown since its last tool result."""
+    """Drop the answer text that this agent has shown since its last tool result or `Heard`."""
 
     type: Literal["discard"] = "discard"
 
@@ -59,6 +59,21 @@ class ToolResult(_Event):
     content: str
     is_error: bool
     type: Literal["tool_result"] = "tool_result"
+
+
+@dataclass(frozen=True, slots=True)
+class Heard(_Event):
+    """A message that was sent during the run has joined it. What follows answers that too."""
+
+    text: str
+    type: Literal["heard"] = "heard"
+
+
+@dataclass(frozen=True, slots=True)
+class HandedOff(_Event):
+    """`agent` has taken over."""
+
+    type: Literal["handoff"] = "handoff"
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,6 +115,8 @@ Event = (
     | ToolCalled
     | ApprovalNeeded
     | ToolResult
+    | Heard
+    | HandedOff
     | Retry
     | Spent
     | Done

@@ -23,6 +23,7 @@ _UNSUPPORTED_KEYS = (
     "function_call", "audio", "toolCalls", "toolInvocations", "attachments",
     "experimental_attachments",
 )  # fmt: skip
+_OUR_KEYS = ("images", "is_partial", "summary", "masks_earlier")
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
 
 
@@ -148,8 +149,8 @@ def _is_our_json(data: Mapping[str, Any]) -> bool:
         each.name for each in fields(ToolCall)
     }:
         raise ValueError(f"a call's {min(unknown)!r} cannot be read. Use OpenAI's chat format")
-    has_our_calls = bool(calls)
-    return has_our_calls or isinstance(data.get("reasoning"), Mapping) or bool(data.get("images"))
+    has_our_keys = any(map(data.get, _OUR_KEYS))
+    return bool(calls) or has_our_keys or isinstance(data.get("reasoning"), Mapping)
 
 
 def _reasoning(data: Mapping[str, Any]) -> Reasoning | None:

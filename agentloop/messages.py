@@ -113,6 +113,12 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
     is_error: bool = False
+    is_partial: bool = False
+    """The run was stopped while the model wrote it."""
+    summary: str = ""
+    """Notes that the model is sent in place of the turns before this one."""
+    masks_earlier: bool = False
+    """The results and reasoning before it are no longer sent."""
 
     def copy(self) -> Message:
         """The same message, with calls that can be changed without touching these."""

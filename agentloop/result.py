@@ -8,12 +8,12 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from .core.conversation import said_so_far
 from .core.record import Record, Status
-from .core.state import State
 from .core.step import Step
 from .errors import AgentError, BudgetExhausted, ConfigError, ModelError
 from .history import Messages
-from .messages import Message, Recovery, ToolCall, Usage
+from .messages import Recovery, ToolCall, Usage
 from .util.text import counted
 
 OutputT = TypeVar("OutputT", default=str)
@@ -27,7 +27,7 @@ _WHY: dict[str | None, str] = {
 @dataclass(frozen=True)
 class Result(Generic[OutputT]):
     output: OutputT
-    """The answer. None if the run is paused or failed."""
+    """The answer. None if the run is paused, failed or cancelled."""
     status: Status
     """Only a journal, or a stream's `partial`, shows "running" and "interrupted"."""
     stop_reason: str | None
@@ -42,6 +42,8 @@ class Result(Generic[OutputT]):
     reasoning: str = field(repr=False)
     steps: list[Step] = field(repr=False)
     messages: Messages = field(repr=False)
+    agent: str = ""
+    """The name of the agent that had the run last, after any hand-offs."""
 
 
 def result_of(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
@@ -58,7 +60,8 @@ def result_of(record: Record, parse: Callable[[Any], Any]) -> Result[Any]:
         overshoot=state.overshoot,
         reasoning="".join(state.traces),
         steps=list(state.steps),
-        messages=Messages(state.messages + _stand_ins(state)),
+        messages=Messages(said_so_far(state)),
+        agent=state.agent,
     )
 
 
@@ -66,7 +69,7 @@ def returned_or_raised(
     record: Record, parse: Callable[[Any], Any], on_limit: str | None = None
 ) -> Result[Any]:
     result, state = result_of(record, parse), record.root
-    if state.ended and result.status == "failed":
+    if state.ended and (state.ended.error or result.status == "failed"):
         error = _ERRORS.get(state.ended.error or "", AgentError)(state.ended.message)
     elif result.status == "wrapped_up" and (on_limit or state.budget.on_limit) == "raise":
         why = _WHY.get(
@@ -81,15 +84,3 @@ def returned_or_raised(
         return result
     error.result = result
     raise error
-
-
-def _stand_ins(state: State) -> list[Message]:
-    """Results for the calls that are still open, so that `messages` is always valid history."""
-    calls, results = state.calls, []
-    for call_id in calls.open:
-        text = "The run stopped before this call was made."
-        if call_id in calls.started:
-            text = "The run stopped during this call, so its outcome is unknown."
-        stand_in = Message("tool", text, tool_call_id=call_id, is_error=True)
-        results.append(calls.results.get(call_id, stand_in))
-    return results

@@ -24,6 +24,7 @@ from kit import (
     round_trip,
     until,
 )
+from playwright.sync_api import sync_playwright
 from wire import Raw, call, limit, offered, results, say, use
 
 import agentloop
@@ -113,6 +114,33 @@ def test_web_service(serve):
         finally:
             service.kill()
     assert events[-1]["output"] == ANSWER and "tool_result" in [event["type"] for event in events]
+
+
+def test_the_support_chat_in_a_browser(serve, tmp_path):
+    steps = [call("transfer_to_billing"), call("refund", {"order": "A17"})]
+
+    def script(body):
+        done = len(results(body))
+        return use(steps[done]) if done < 2 else say("<b>Refunded.</b>")
+
+    port, env = free_port(), environment(serve(script)) | {"SUPPORT_TOKEN": "t"}
+    command = [sys.executable, ROOT / "examples/support_chat.py", str(port)]
+    with subprocess.Popen(command, env=env, cwd=tmp_path) as service, sync_playwright() as driver:
+        try:
+            page = driver.chromium.launch(
+                executable_path=need(provision.program, "chromium")
+            ).new_page()
+            until(lambda: is_listening(port))
+            page.goto(f"http://127.0.0.1:{port}/#t")
+            page.get_by_label("Message").fill("Refund A17.")
+            page.get_by_text("Send").click()
+            page.get_by_text('Allow refund? {"order":"A17"}').wait_for()
+            page.reload()
+            page.get_by_role("button", name="Allow").click()
+            page.get_by_text("<b>Refunded.</b>").wait_for()
+            assert "Refunded 40 euros" in page.inner_text("#log")
+        finally:
+            service.kill()
 
 
 def obliging(body):

@@ -26,6 +26,8 @@ PACKAGES = {
     "ollama": ("ollama=*=cpu*", "ollama", None),
     "temporal": ("temporalio-cli", "temporal", None),
     "bwrap": ("bubblewrap", None, "bubblewrap"),
+    "node": ("nodejs", "node", None),
+    "npm": ("nodejs", "node", None),
     "chromium": (None, None, "chromium"),
 }
 SMOLLM3 = "HuggingFaceTB/SmolLM3-3B"
@@ -110,6 +112,16 @@ def _is_slow_build(path: Path) -> bool:
     return from_conda and _is_x86()
 
 
+def ag_ui_client() -> Path:
+    """A folder where the protocol's own JavaScript client is installed."""
+    folder = CACHE / "ag-ui-client"
+    program("node")
+    if not (folder / "node_modules/@ag-ui/client").exists():
+        quiet = ("--no-audit", "--no-fund", "--ignore-scripts")
+        _run(program("npm"), "install", "--prefix", folder, *quiet, "@ag-ui/client@1")
+    return folder
+
+
 def tiny_model() -> Path:
     """SmolLM2-135M, with a template that makes it imitate thinking. It tests only mechanics."""
     template = TEMPLATE.read_text()
@@ -158,7 +170,7 @@ def _run(*command: str | Path) -> None:
 
 def main() -> None:
     wanted = ["llama-server", "temporal", "chromium", *(["bwrap"] * (sys.platform == "linux"))]
-    for fetch in [*(partial(program, name) for name in wanted), tiny_model]:
+    for fetch in [*(partial(program, name) for name in wanted), ag_ui_client, tiny_model]:
         try:
             fetch()
         except Unavailable as error:

@@ -21,7 +21,7 @@ _LOADING_SECONDS = 120
 @contextmanager
 def llama_server(model: Path, *flags: str) -> Iterator[str]:
     """The base URL of a llama-server that serves `model`."""
-    port = _free_port()
+    port = free_port()
     command = [program("llama-server"), "-m", model.name, "--host", "127.0.0.1", "--port", port]
     command += ["--offline", "--no-webui", "--jinja", "-np", "1", "-c", "8192", *flags]
     with _serving(command, f"http://127.0.0.1:{port}/health", cwd=model.parent):
@@ -31,7 +31,7 @@ def llama_server(model: Path, *flags: str) -> Iterator[str]:
 @contextmanager
 def ollama(model: Path) -> Iterator[str]:
     """The base URL of an Ollama that serves SmolLM3 as "smollm3", with a template without tools."""
-    host, command = f"127.0.0.1:{_free_port()}", program("ollama")
+    host, command = f"127.0.0.1:{free_port()}", program("ollama")
     with tempfile.TemporaryDirectory(dir=model.parent) as folder:
         settings = {"OLLAMA_HOST": host, "OLLAMA_MODELS": folder, "OLLAMA_NO_CLOUD": "1"}
         options = {"cwd": folder, "env": os.environ | settings | {"HOME": folder}}
@@ -45,7 +45,7 @@ def ollama(model: Path) -> Iterator[str]:
             yield f"http://{host}/v1"
 
 
-def _free_port() -> str:
+def free_port() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return str(probe.getsockname()[1])
 

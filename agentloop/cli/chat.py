@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import re
-import secrets
+import sys
 from collections.abc import Callable
 from itertools import islice
 from textwrap import shorten
@@ -12,7 +11,8 @@ from textwrap import shorten
 from platformdirs import user_state_path
 
 from ..agent import Agent
-from ..core.prompts import BRIEFING, SUMMARY_HEAD
+from ..core.prompts import BRIEFING, SUMMARISE_TURNS, SUMMARY_HEAD
+from ..core.window.outgoing import Context
 from ..errors import AgentError, ConfigError
 from ..messages import Message
 from ..run.options import checked_level
@@ -20,18 +20,14 @@ from ..toolkits import Project
 from ..util.text import listed
 from .conversations import Earlier, conversation_to_continue, conversations
 from .options import MODEL_KEYS, journal_from, model_from, provider_of, with_defaults
-from .prompt import Prompt
+from .prompt import COMMAND, Prompt
 from .session import Session
+from .steering import Steering
 from .streams import show_markdown
 
-_COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)  # and not a path, such as /etc/hosts
-_SUMMARISE = (
-    "Write notes on our conversation, which will take its place: what I asked for, what you "
-    "changed and found (with exact names), and what is left. Write only the notes."
-)
 _KEYS = (
     "@file shows the model a file, and Tab completes it. Alt-Enter begins a new line. "
-    "Up recalls what you typed. Ctrl-C stops a task."
+    "Up recalls what you typed. Ctrl-C stops a task. Type while it works to steer it."
 )
 _MOST_LISTED = 15
 
@@ -39,7 +35,6 @@ _MOST_LISTED = 15
 class Chat:
     def __init__(self, session: Session, project: Project) -> None:
         self._session, self._project, self._terminal = session, project, session.display.terminal
-        self._history: list[Message] = []
         self._tasks: list[str] = []  # the ids of the runs that can be undone
         self._undone: list[str] = []
         self._first_task: str | None = None
@@ -67,9 +62,13 @@ class Chat:
             self._take_up(earlier)
         typed = None if options["no_journal"] else user_state_path("agentloop") / "typed"
         prompt = Prompt([f"/{name}" for name in self._commands], self._project.root, typed)
+        steering = Steering(prompt, self._session.display)
+        if sys.platform != "win32":
+            self._session.steering = steering
         while True:
             try:
                 terminal.line()
+                task = task or (steering.for_later.popleft() if steering.for_later else None)
                 self._obey(task := task or prompt.read(self._status()))
             except EOFError:
                 return
@@ -82,7 +81,7 @@ class Chat:
             task = None
 
     def _obey(self, said: str) -> None:
-        if not (command := _COMMAND.fullmatch(said)):
+        if not (command := COMMAND.fullmatch(said)):
             self._work_on(said)
         elif obey := self._commands.get({"quit": "exit", "?": "help"}.get(command[1], command[1])):
             obey(command[2] or "")
@@ -93,10 +92,10 @@ class Chat:
         if not task:
             return
         try:
-            self._session.start(task + self._note, self._history)
+            self._session.start(task + self._note)
         finally:
             if latest := self._session.latest:
-                self._history, self._note, self._undone = latest.messages, "", []
+                self._note, self._undone = "", []
                 self._first_task = self._first_task or latest.run_id
                 report = self._session.report(latest)
                 if report and (report.added or report.changed or report.deleted):
@@ -110,14 +109,13 @@ class Chat:
         parts = model.name, self._session.options["effort"], tokens and fullness
         return " · ".join(part for part in parts if part)
 
-    def _set_history(self, messages: list[Message]) -> None:
-        self._history = messages
-        self._session.display.context_tokens = sum(each.estimated_tokens for each in messages)
+    def _change_to(self, conversation_id: str | None, messages: list[Message]) -> None:
+        self._session.take_up(conversation_id, messages)
+        self._session.display.context_tokens = Context.of(messages, 0).estimated_tokens
 
     def _take_up(self, earlier: Earlier) -> None:
-        self._new("")
-        self._set_history(earlier.messages)
-        self._session.conversation_id = earlier.conversation_id
+        self._change_to(earlier.conversation_id, earlier.messages)
+        self._note = ""
         self._tasks, self._first_task = [earlier.run_id], earlier.run_id
         self._terminal.line(f"Going on from {earlier.updated.astimezone():%d %b %H:%M}:", "bold")
         for task in earlier.tasks[-3:]:
@@ -183,14 +181,14 @@ class Chat:
 
     def _compact(self, focus: str) -> None:
         """Replace the conversation with the model's notes on it. You may say what to keep."""
-        if not self._history:
+        if not (history := self._session.messages):
             raise ConfigError("There is nothing to compact.")
         session, agent = self._session, self._session.agent
         writer = Agent(agent.model, name="compact", budget=agent.budget, journal=agent.journal)
-        asking = f"{_SUMMARISE} {focus}"
-        notes = session.follow(lambda: writer.stream(asking, history=self._history)).output
-        self._set_history(
-            [Message("user", "Where were we?"), Message("assistant", SUMMARY_HEAD + notes)]
+        asking = f"{SUMMARISE_TURNS} {focus}"
+        notes = session.follow(lambda: writer.stream(asking, history=history)).output
+        self._change_to(
+            None, [Message("user", "Where were we?"), Message("assistant", SUMMARY_HEAD + notes)]
         )
         self._terminal.line(f"Compacted: {self._status()}")
 
@@ -208,8 +206,8 @@ class Chat:
 
     def _new(self, _: str) -> None:
         """Start afresh. The files stay as they are."""
-        self._set_history([])
-        self._session.conversation_id, self._note = secrets.token_hex(8), ""
+        self._change_to(None, [])
+        self._note = ""
 
     def _exit(self, _: str) -> None:
         """Leave, as Ctrl-D does. Background commands are stopped."""

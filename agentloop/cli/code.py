@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import secrets
 import sys
 from pathlib import Path
 from typing import Any
@@ -45,7 +44,6 @@ def code(task: str | None, once: bool, go_on: bool, resume: str | None, **option
     if go_on or resume:
         earlier = conversation_to_continue(journal_from(options), options, resume or "")
     with Session(options) as session:
-        session.conversation_id = earlier.conversation_id if earlier else secrets.token_hex(8)
         if is_interactive:
             from .chat import Chat
 
@@ -53,7 +51,9 @@ def code(task: str | None, once: bool, go_on: bool, resume: str | None, **option
             Chat(session, session.project).converse(task, earlier)
         else:
             prompt = task or utf8_text(sys.stdin.buffer.read(), "Standard input")
-            session.conclude(lambda: session.start(prompt, earlier and earlier.messages))
+            if earlier:
+                session.take_up(earlier.conversation_id, earlier.messages)
+            session.conclude(lambda: session.start(prompt))
 
 
 def _settled(options: Options) -> Options:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+from ..core.conversation import said_so_far
 from ..core.prompts import BRIEFING
 from ..errors import ConfigError
 from ..journal.sqlite import SQLiteJournal
@@ -17,7 +18,8 @@ class Earlier(NamedTuple):
     """A conversation, as its latest run left it."""
 
     run_id: str
-    conversation_id: str
+    conversation_id: str | None
+    """None if the run is no conversation's last turn. Its messages then begin a new one."""
     status: str
     updated: datetime
     messages: list[Message]
@@ -40,14 +42,16 @@ def conversations(journal: SQLiteJournal, options: Options, start: str = "") -> 
     """The latest first. With `start`, each run whose id begins so."""
     seen = set()
     for run in journal.runs():
-        if run.agent != options["command"] or not run.run_id.startswith(start):
+        is_latest = (which := run.conversation_id or run.run_id) not in seen
+        seen.add(which)
+        is_wanted = run.run_id.startswith(start) if start else is_latest
+        if run.agent != options["command"] or not is_wanted:
             continue
-        labels = journal.record(run.run_id).root.started.labels
-        recipe, which = recipe_in(labels), labels.get("conversation_id", run.run_id)
-        if recipe.get("folder") == options["folder"] and (start or which not in seen):
-            seen.add(which)
-            messages = journal.read(run.run_id).messages
-            yield Earlier(run.run_id, which, run.status, run.updated, messages, recipe)
+        record = journal.record(run.run_id)
+        if (recipe := recipe_in(record.root.started.labels)).get("folder") == options["folder"]:
+            stored = run.conversation_id if run.turn and is_latest else None
+            messages = said_so_far(record.root)
+            yield Earlier(run.run_id, stored, run.status, run.updated, messages, recipe)
 
 
 def conversation_to_continue(journal: SQLiteJournal, options: Options, start: str = "") -> Earlier:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
 from .. import events
@@ -34,6 +37,7 @@ class Display:
         self._answer = AnswerStream(self.terminal)
         self._output: OutputStream | None = None
         self._open_calls = 0
+        self._held: list[Callable[[], None]] | None = None
         self._last = ""
         self._sub_agents: dict[str, int] = {}
         self._previews: dict[str, str | None] = {}
@@ -42,6 +46,9 @@ class Display:
         self._usage = Usage()
 
     def show(self, event: events.Event) -> None:
+        if self._held is not None:
+            self._held.append(partial(self.show, event))
+            return
         if self._as_json:
             self.data(**event.to_dict())
             return
@@ -59,7 +66,9 @@ class Display:
 
     def show_output(self, text: str) -> None:
         """What a command prints, as it comes."""
-        if self._as_json:
+        if self._held is not None:
+            self._held.append(partial(self.show_output, text))
+        if self._as_json or self._held is not None:
             return
         if not self._output:
             self._answer.end()
@@ -68,6 +77,18 @@ class Display:
             if not self._open_calls:
                 self.terminal.line("→ the check", "cyan")
         self._output.write(text)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Nothing is shown while the user types."""
+        self.end()
+        self._held = held = list[Callable[[], None]]()
+        try:
+            yield
+        finally:
+            self._held = None
+            for show in held:
+                show()
 
     def end(self) -> None:
         self._answer.end()
@@ -128,6 +149,8 @@ class Display:
         match event:
             case events.Discard() if self._is_live and not event.path:
                 self.terminal.line("(the text above is withdrawn)", "yellow")
+            case events.Heard(text):
+                self.terminal.line(f"› {text}", "bold")
             case events.ToolCalled(call):
                 self._show_call(call, indent)
             case events.ToolResult(_, content, is_error):

@@ -86,12 +86,12 @@ def evaluate(file: Path, **options: Any) -> None:
         sys.exit(Exit.FAILED)
 
 
-def _agents(options: Options) -> dict[str, Agent[Any]]:
+def _agents(options: Options) -> dict[str, Agent[Any, Any]]:
     tries = [*(f"effort={each}" for each in options["effort"]), *options["tries"]]
     tools = [tool for file in options["tools"] for tool in load_tools(Path(file))]
     limits = options["pool_tokens"], options["pool_cost"]
     shared = Budget(pool=Pool(*limits) if limits != (None, None) else None)
-    agents, models = dict[str, Agent[Any]](), dict[str, Model]()
+    agents, models = dict[str, Agent[Any, Any]](), dict[str, Model]()
     for words in tries or _USUAL_TRIES:
         own = with_users_config(options | {"effort": None} | _settings(words), MODEL_KEYS)
         which = str([own[key] for key in MODEL_KEYS])  # one model keeps one pace
@@ -121,7 +121,7 @@ def _settings(words: str) -> Options:
 
 
 def _run(
-    agents: dict[str, Agent[Any]], cases: list[Case], journal: SQLiteJournal, options: Options
+    agents: dict[str, Agent[Any, Any]], cases: list[Case], journal: SQLiteJournal, options: Options
 ) -> Report:
     from rich import progress
     from rich.console import Console

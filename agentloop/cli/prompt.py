@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -10,6 +11,7 @@ from pathlib import Path
 from prompt_toolkit import PromptSession
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
+from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings
 from prompt_toolkit.output import create_output
@@ -17,6 +19,11 @@ from prompt_toolkit.output import create_output
 from ..toolkits.workspace import Workspace
 
 _MOST_PATHS, _MOST_SHOWN = 50_000, 100
+COMMAND = re.compile(r"/([\w?-]*)(?:\s+(.*))?", re.DOTALL)  # and not a path, such as /etc/hosts
+
+
+def is_command(said: str) -> bool:
+    return bool(COMMAND.fullmatch(said))
 
 
 class _Completer(Completer):
@@ -57,7 +64,23 @@ class Prompt:
 
     def read(self, status: str) -> str:
         self._completer.paths = None  # the last task may have changed them
+        self._session.interrupt_exception = KeyboardInterrupt
         return self._session.prompt(rprompt=[("fg:ansibrightblack", status)]).strip()
+
+    async def read_meanwhile(self) -> str:
+        """While the agent works. Ctrl-C drops the line."""
+        hint: StyleAndTextTuples = [("fg:ansibrightblack", "Enter sends this to the agent")]
+        self._session.interrupt_exception = _Dropped
+        try:
+            return (await self._session.prompt_async(rprompt=hint, handle_sigint=False)).strip()
+        except _Dropped:
+            return ""
+        except EOFError:
+            return "/exit"
+
+
+class _Dropped(Exception):
+    """A KeyboardInterrupt would stop the event loop that the run is on."""
 
 
 def _history(file: Path | None) -> History:

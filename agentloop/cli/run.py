@@ -43,15 +43,16 @@ def run(prompt: str, go_on: bool, **options: Any) -> None:
     if prompt == "-":
         prompt = utf8_text(sys.stdin.buffer.read(), "Standard input")
     options["tools"] = [str(Path(file).resolve()) for file in options["tools"]]
-    options, history = pinned(options | {"command": "run", "folder": str(Path.cwd())}), None
+    options, earlier = pinned(options | {"command": "run", "folder": str(Path.cwd())}), None
     if go_on:
         earlier = conversation_to_continue(journal_from(options), options)
-        history, recipe = earlier.messages, earlier.recipe
-        renamed = options["model"] or options["base_url"]
+        recipe, renamed = earlier.recipe, options["model"] or options["base_url"]
         inherited = ("tools", "instructions", "mcp", "skills", *(() if renamed else MODEL_KEYS))
         options |= {k: recipe[k] for k in inherited if k in recipe and options[k] in (None, [], {})}
     with Session(with_users_config(options, FOR_ANY_AGENT)) as session:
-        session.conclude(lambda: session.start(prompt, history))
+        if earlier:
+            session.take_up(earlier.conversation_id, earlier.messages)
+        session.conclude(lambda: session.start(prompt))
 
 
 @click.command()

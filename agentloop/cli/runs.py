@@ -11,9 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+from pydantic_core import to_jsonable_python
 
+from ..journal.sqlite import RunSummary
 from ..messages import Recovery
-from ..util.text import printable
+from ..util.text import counted, printable
 from ..viewer import render_page
 from ..viewer.timeline import Timeline, describe_recovery, describe_usage, timeline
 from .options import find_run, journal_from, journal_option
@@ -22,7 +24,11 @@ from .terminal import Terminal
 
 @click.command()
 @click.option("-n", "--limit", type=click.IntRange(1), default=20, show_default=True)
+@click.option("--conversation", metavar="ID", help="Only this conversation's runs.")
+@click.option("--user", metavar="ID", help="Only this user's runs.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each.")
 @click.option("--delete", metavar="ID", help="Delete one run.")
+@click.option("--delete-conversation", metavar="ID", help="Delete all of a conversation's turns.")
 @click.option(
     "--prune",
     type=click.FloatRange(0, 36_500),
@@ -36,18 +42,33 @@ def runs(
 ) -> None:
     """List the journalled runs, latest first."""
     journal = journal_from(options)
-    if delete:
+    only = {"conversation_id": options["conversation"], "user_id": options["user"]}
+    deletions = (delete, prune, options["delete_conversation"])
+    if any(only.values()) and any(each is not None for each in deletions):
+        raise click.UsageError("--conversation and --user narrow a list, not a deletion.")
+    if options["delete_conversation"]:
+        turns = journal.delete_conversation(options["delete_conversation"])
+        click.echo(f"Deleted {counted(turns, 'turn')}.")
+    elif delete:
         journal.delete(run_id := find_run(journal, delete))
         click.echo(f"Deleted {printable(run_id)}.")
     elif prune is not None:
         click.echo(f"Deleted {journal.prune(timedelta(days=prune), unfinished=unfinished)}.")
-    elif listed := journal.runs(limit):
+    elif listed := journal.runs(limit, **only):
         for run in listed:
-            when, prompt = run.updated.astimezone(), " ".join(run.prompt.split())[:60]
-            row = f"{run.run_id}  {when:%Y-%m-%d %H:%M}  {run.status:<11}  {run.agent:<8}  {prompt}"
-            click.echo(printable(row))
+            click.echo(json.dumps(to_jsonable_python(run)) if options["as_json"] else _row(run))
     else:
-        click.echo(f"There are no runs in {journal.path}.", err=True)
+        which = "such runs" if any(only.values()) else "runs"
+        click.echo(f"There are no {which} in {journal.path}.", err=True)
+
+
+def _row(run: RunSummary) -> str:
+    when, prompt = run.updated.astimezone(), " ".join(run.prompt.split())[:60]
+    cost = "" if run.cost is None else f"${run.cost:.4f}"
+    spent = f"{run.input_tokens + run.output_tokens:>9,} tokens  {cost:>8}"
+    return printable(
+        f"{run.run_id}  {when:%Y-%m-%d %H:%M}  {run.status:<11}  {run.agent:<8}  {spent}  {prompt}"
+    )
 
 
 @click.command()
@@ -92,6 +113,8 @@ def _print(terminal: Terminal, run: Timeline, indent: str, full: bool) -> None:
     terminal.line(f"{state.started.agent} on {state.started.model}", "bold", indent)
     terminal.line(f"> {state.started.messages[-1].content}", "", indent)
     for number, step in enumerate(run.steps, 1):
+        for news in step.after:
+            terminal.line(news, "", indent)
         terminal.line(f"Step {number}", "bold", indent)
         for attempt in step.attempts:
             for recovery in attempt.before:

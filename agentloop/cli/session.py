@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import os
+import secrets
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, TextIO
 
 from ..agent import Agent
 from ..errors import AgentError, ConfigError
+from ..messages import Message
 from ..result import Result
 from ..run.stream import RunStream
 from ..telemetry.setup import instrument
@@ -22,6 +24,7 @@ from .options import Exit, Options
 
 if TYPE_CHECKING:
     from ..toolkits.project.report import Report
+    from .steering import Steering
 
 _WHY_UNFINISHED = {"loop": "it was going in circles", "check_failed": "the check kept failing"}
 
@@ -42,7 +45,8 @@ class Session:
         display.holds_the_answer = bool(self._built.check_answer)
         if self.project:
             display.files, display.budget = self.project.files, self.agent.budget
-        self.conversation_id: str | None = None
+        self.take_up(None)
+        self.steering: Steering | None = None
         self.latest: Result[Any] | None = None
         """The run so far, also after an error or Ctrl-C."""
         self._always: set[str] = set()
@@ -57,9 +61,22 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self._ending.close()
 
-    def start(self, prompt: str, history: Any = None) -> Result[Any]:
-        labels: Any = {"metadata": recipe_of(self.options), "conversation_id": self.conversation_id}
-        return self.follow(lambda: self.agent.stream(prompt, history=history, **labels))
+    def take_up(self, conversation_id: str | None, history: Sequence[Message] = ()) -> None:
+        """With no id, a new conversation begins from that history."""
+        self.conversation = self.agent.conversation(conversation_id or secrets.token_hex(8))
+        self._history = () if conversation_id else history
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        latest = self.conversation.latest
+        return latest.messages if latest else self._history
+
+    def start(self, prompt: str) -> Result[Any]:
+        history = None if self._history and self.conversation.latest else self._history
+        recipe = recipe_of(self.options)
+        return self.follow(
+            lambda: self.conversation.stream(prompt, history=history, metadata=recipe)
+        )
 
     def follow(self, opening: Callable[[], RunStream[Any]]) -> Result[Any]:
         self.latest = None
@@ -116,7 +133,7 @@ class Session:
 
     def _watch(self, stream: RunStream[Any]) -> Result[Any]:
         async def watch() -> Result[Any]:
-            async with stream:
+            async with self.steering.of(stream) if self.steering else nullcontext(), stream:
                 async for event in stream:
                     self.display.show(event)
             return stream.result

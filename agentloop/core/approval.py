@@ -7,6 +7,7 @@ run and that folder. Each part of that is held in one way:
   or a `resume` makes one. That a tool's rule waives approval is never recorded. The rule is asked
   again just before the call runs, since the step's other calls may have changed its answer.
 - Those arguments: the state keeps its own copy of each open call, and hands out only copies.
+  A decision that changes them holds the new ones, and they go when it does.
 - That run: a call's id is unique in its run, and a journal lends a run's id to one caller.
 - That folder: `Held` stores where the call would act, and its approval is good only there.
   Only a resume that says the run has moved holds it afresh.

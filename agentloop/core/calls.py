@@ -9,7 +9,7 @@ from ..util.text import clip
 from . import facts, prompts
 from .approval import MAY_RUN, Standing, folder_of, standing
 from .budget.ledger import NOTHING, UNLIMITED, Amount
-from .commands import Check, Command, Review, RunTools
+from .commands import Check, CheckArguments, Command, Review, RunTools
 from .snapshot import Snapshot
 from .spec import FINAL_RESULT, KEYWORD_CHOICES
 
@@ -33,11 +33,13 @@ def attend_to_calls(snapshot: Snapshot) -> Command:
 
 def _before_running(snapshot: Snapshot, call: ToolCall) -> Command | None:
     """The first thing that stands between a call and its running."""
-    if call.id in snapshot.state.calls.started:
-        tool = snapshot.spec.tools.get(call.name)
+    calls, tool = snapshot.state.calls, snapshot.spec.tools.get(call.name)
+    if call.id in calls.started:
         if not (tool and (tool.is_agent or tool.idempotent)):
             unknown = prompts.UNKNOWN_OUTCOME.format(why="the run was interrupted while it ran")
             return facts.ToolFinished(call.id, unknown, is_error=True)
+    elif tool and call.id in calls.as_made and call.id not in snapshot.validated:
+        return CheckArguments(call)
     elif mistake := _mistake(snapshot, call):
         return facts.ToolFinished(call.id, mistake, is_error=True, invalid=True)
     approval = standing(snapshot, call)
@@ -55,13 +57,28 @@ def _mistake(snapshot: Snapshot, call: ToolCall) -> str | None:
         return prompts.NO_SUCH_TOOL.format(name=clip(call.name, 100), names=names)
     if snapshot.state.stop_reason or choice == "none":
         return prompts.NOT_NOW
-    if choice not in KEYWORD_CHOICES and call.name != choice:
+    is_named = choice in snapshot.spec.tools or choice == FINAL_RESULT
+    if is_named and choice not in KEYWORD_CHOICES and call.name != choice:
         return prompts.ONLY_THIS_TOOL.format(name=choice)
     if call.malformed is not None:
         return prompts.NOT_AN_OBJECT.format(written=clip(call.malformed, 500))
-    if tool.is_agent and not (isinstance(task := call.arguments.get("task"), str) and task.strip()):
+    if tool.is_agent and not has_a_task(call):
         return prompts.NO_TASK
+    if tool.hands_to and _has_handed_off(snapshot):
+        return prompts.ONE_HAND_OFF
     return None
+
+
+def has_a_task(call: ToolCall) -> bool:
+    return isinstance(task := call.arguments.get("task"), str) and bool(task.strip())
+
+
+def _has_handed_off(snapshot: Snapshot) -> bool:
+    calls, tools = snapshot.state.calls, snapshot.spec.tools
+    done = (
+        calls.open[call_id].name for call_id, told in calls.results.items() if not told.is_error
+    )
+    return any(name in tools and tools[name].hands_to for name in done)
 
 
 def _refusal(snapshot: Snapshot, call: ToolCall, approval: Standing) -> str | None:

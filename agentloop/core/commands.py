@@ -37,6 +37,20 @@ class Review:
 
 
 @dataclass(slots=True)
+class CheckArguments:
+    """Validate those that an approval gave in place of the model's."""
+
+    call: ToolCall
+
+
+@dataclass(slots=True)
+class HandOff:
+    """Describe the agent that takes over."""
+
+    agent: str
+
+
+@dataclass(slots=True)
 class RunTools:
     """Run these calls side by side."""
 
@@ -67,4 +81,6 @@ class AwaitRoom:
     """Wait for other runs' requests to settle."""
 
 
-Command = Ask | Choose | Review | RunTools | Check | BackOff | AwaitRoom | Fact
+Command = (
+    Ask | Choose | Review | CheckArguments | RunTools | HandOff | Check | BackOff | AwaitRoom | Fact
+)

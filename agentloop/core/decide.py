@@ -11,7 +11,7 @@ from ..util.text import clip
 from . import facts
 from .calls import attend_to_calls
 from .checks import MOST_OBJECTIONS
-from .commands import Check, Choose, Command
+from .commands import Check, Choose, Command, HandOff
 from .plan import plan_request
 from .recovery.judge import judge
 from .snapshot import Snapshot
@@ -28,6 +28,8 @@ def decide(snapshot: Snapshot) -> Command:
         return judge(snapshot)
     if state.calls.open:
         return attend_to_calls(snapshot)
+    if change := _hand_off(snapshot) or _hearing(state):
+        return change
     if state.answer is not None:
         is_checked = snapshot.spec.checks_answers or snapshot.spec.checks_work
         if is_checked and not state.answer_checked:
@@ -44,12 +46,30 @@ def needs_describing(state: State, spec: AgentSpec, described_at: int) -> bool:
     return spec.tools_may_change and is_ready and described_at != len(state.messages)
 
 
+def _hand_off(snapshot: Snapshot) -> HandOff | None:
+    state, tools = snapshot.state, snapshot.spec.tools
+    if len(state.steps) == state.handed_at:
+        return None
+    step = state.steps[-1]
+    for call, result in zip(step.message.tool_calls, step.results, strict=True):
+        if (tool := tools.get(call.name)) and tool.hands_to and not result.is_error:
+            return HandOff(tool.hands_to)
+    return None
+
+
+def _hearing(state: State) -> facts.Heard | None:
+    """An answer that has begun is finished first. With no step left, the next turn hears it."""
+    if not state.unheard or state.turn.text or state.stop_reason:
+        return None
+    return facts.Heard() if len(state.steps) < (state.budget.steps or math.inf) else None
+
+
 def _question_for_the_user(state: State) -> Choose | None:
     if state.stop_reason:
         return None
     if state.forced is None and state.turn.tool_choice is None:
         return Choose("tool_choice")
-    if state.started.effort == EACH_STEP and state.turn.effort is None:
+    if state.effort == EACH_STEP and state.turn.effort is None:
         return Choose("effort")
     return None
 

@@ -10,7 +10,7 @@ from .state import State
 
 def effort_of(state: State) -> str | None:
     """A level, "auto", or None to leave it to the server."""
-    effort = state.turn.effort or state.started.effort
+    effort = state.turn.effort or state.effort
     return None if effort in (EACH_STEP, SERVERS_OWN) else effort
 
 

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 from ..messages import Cause, Image, Message, Recovery, ToolCall
 from ..request import ModelInfo, Reply, Trial
 
-Status = Literal["completed", "paused", "wrapped_up", "failed"]
+Status = Literal["completed", "paused", "wrapped_up", "failed", "cancelled"]
 Keep = Literal["reply", "trace", "draft", "nothing"]
 
 
@@ -31,6 +31,10 @@ class Started:
     traceparent: str = ""
     needs: tuple[str, ...] = ()
     """What it was given that no journal can hold, and a resume must give again: "deps", "pool"."""
+    turn: int = 0
+    """Its number in a stored conversation, from 1. The earlier turns' runs hold its history."""
+    owner: str = ""
+    """The agent that was run, if an earlier turn was handed off to this one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +96,10 @@ class Compacted:
     characters: int = 0
     only_reasoning: bool = False
     """A mask that leaves results as they are."""
+    earlier: int = 0
+    """How many messages are of earlier turns, so that even the user's words in them may go."""
+    spared: int = 0
+    """How many messages follow `before`, if later turns are to start from this too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +130,8 @@ class Decided:
     call_id: str
     approved: bool
     reason: str = ""
+    arguments: dict[str, Any] | None = None
+    """It is approved with these, in place of the model's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +163,30 @@ class Checked:
 
 
 @dataclass(frozen=True, slots=True)
+class Sent:
+    """The user said this while the agent worked."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """All that was sent joins the conversation."""
+
+
+@dataclass(frozen=True, slots=True)
+class HandedOff:
+    """Another agent takes over the run."""
+
+    agent: str
+    model: str
+    instructions: str
+    tool_choice: str | None
+    effort: str | None
+    briefing: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Ended:
     status: Status
     error: Literal["budget", "model", "config", "other"] | None = None
@@ -173,6 +207,9 @@ Fact = (
     | ToolStarted
     | ToolFinished
     | Checked
+    | Sent
+    | Heard
+    | HandedOff
     | Ended
 )
 

@@ -182,7 +182,7 @@ def _squeeze(snapshot: Snapshot, excess: float) -> facts.Compacted | None:
     if compaction := context.plan_mask(excess) or context.plan_clip(excess):
         return compaction
     before = context.plan_summary(math.inf, WORTH_SUMMARISING)
-    return facts.Compacted("summary", before, prompts.NO_SUMMARY) if before else None
+    return context.summary(before) if before else None
 
 
 def _output_room(snapshot: Snapshot, window_left: float) -> float:

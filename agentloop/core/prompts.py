@@ -57,6 +57,7 @@ NO_SUCH_TOOL = "Error: there is no tool named {name!r}. The tools are: {names}."
 NOT_NOW = "Error: this tool may not be used now."
 ONLY_THIS_TOOL = "Error: only {name} could be called in this step."
 NOT_AN_OBJECT = "Error: the arguments are not a JSON object: {written}"
+ONE_HAND_OFF = "Error: only one hand-off can be made, and another comes first."
 NO_TASK = "Error: invalid arguments. task: give the task as a string."
 DENIED = "The user denied this call, so it was not run. {reason}"
 OUT_OF_TIME = "Error: not run, because the run's time is nearly up."
@@ -64,6 +65,15 @@ UNKNOWN_OUTCOME = (
     "Error: the outcome of this call is unknown, because {why}. It may or may not have taken "
     "effect. Check before you call it again."
 )
+
+NOT_MADE = "The run stopped before this call was made."
+NOT_FINISHED = "The run stopped during this call, so its outcome is unknown."
+
+# Of what a person or another agent did.
+CHANGED_ARGUMENTS = "[The user changed this call's arguments to {arguments}]\n"
+"""Folding says this, so it is part of the journal's format."""
+STOPPED_HERE = "[I was stopped here.]"
+TAKEN_OVER = "You are now {agent}, and have taken over. Go on with what the user asked."
 
 # As the result of `final_result`.
 REPLACED_ANSWER = "Error: a later answer replaces this one."
@@ -75,6 +85,12 @@ SUMMARISE = (
     "Write short notes on your work so far, for your own later use: what you did, what you found "
     "(with exact names and numbers) and what is left. Write only the notes."
 )
+SUMMARISE_TURNS = (
+    "Write short notes on our conversation so far, for your own later use: what I told you and "
+    "asked for, what you did and found (with exact names and numbers), and what is left. Keep what "
+    "your earlier notes say. Write only the notes."
+)
 SUMMARY_HEAD = "[My notes on earlier steps, which are no longer shown]\n"
 NO_SUMMARY = "They were removed to save room."
+NO_LATER_SUMMARY = "\nLater steps were removed to save room."
 MASKED_RESULT = "[This result was removed to save room. Call the tool again if you need it.]"

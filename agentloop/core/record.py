@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from ..messages import ToolCall
+from ..messages import Message, ToolCall
 from . import facts
 from .state import State
 
@@ -18,8 +18,10 @@ def path_to(path: str, call_id: str) -> str:
 
 
 class Record:
-    def __init__(self, run_id: str, entries: Iterable[facts.Entry] = ()) -> None:
-        self.run_id = run_id
+    def __init__(
+        self, run_id: str, entries: Iterable[facts.Entry] = (), earlier: Sequence[Message] = ()
+    ) -> None:
+        self.run_id, self.earlier = run_id, earlier
         self.entries: list[facts.Entry] = []
         self.states: dict[str, State] = {}
         self.is_running = True
@@ -40,12 +42,12 @@ class Record:
         path, at, fact = entry
         self.entries.append(entry)
         if isinstance(fact, facts.Started):
-            self.states[path] = State(fact, at)
+            self.states[path] = State(fact, at, () if path else self.earlier)
             return
         if isinstance(fact, facts.Resumed):
             for _, state in list(self._active())[1:]:
                 state.clock = at
-                if not state.ended or state.ended.status in ("paused", "failed"):
+                if not state.ended or state.ended.status in ("paused", "failed", "cancelled"):
                     state.reopen(state.budget)
         self.states[path].apply(fact)
         # Time spent stopped, or waiting for a person, is not the run's.

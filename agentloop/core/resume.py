@@ -1,7 +1,8 @@
 """Whether a stopped run may go on, and with which decisions."""
 
 import math
-from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from ..errors import ConfigError
 from . import facts
@@ -11,60 +12,81 @@ from .record import Record, path_to
 from .state import State
 
 
+@dataclass(frozen=True)
+class Decisions:
+    """What a resume says of the calls that are held, by their ids."""
+
+    approve: list[str]
+    deny: dict[str, str]
+    """With the reasons."""
+    arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For those that are approved with others than the model's."""
+    moved: bool = False
+
+
 def resumption(
-    record: Record,
-    agent: str,
-    approve: Iterable[str],
-    deny: Mapping[str, str],
-    budget: Budget,
-    at: float,
-    moved: bool = False,
+    record: Record, agent: str, decisions: Decisions, budget: Budget, at: float
 ) -> list[facts.Entry]:
     """The entries that set this run going again; none if it has nothing left to do."""
-    if both := deny.keys() & set(approve):
+    if both := decisions.deny.keys() & set(decisions.approve):
         raise ConfigError(f"{min(both)!r} is both approved and denied. Choose one.")
     root = record.root
-    if root.started.agent != agent:
+    if (owner := root.started.owner or root.started.agent) != agent:
         raise ConfigError(
-            f"Run {record.run_id!r} belongs to the agent {root.started.agent!r}, not to "
+            f"Run {record.run_id!r} belongs to the agent {owner!r}, not to "
             f"{agent!r}. Resume it with that agent."
         )
-    decided = _decisions(record, approve, deny, at, moved)
+    decided = _decided(record, decisions, at)
     status = record.status()
     if status == "completed" or (status == "wrapped_up" and not _has_more_room(root, budget)):
         return []
     return [facts.Entry("", at, facts.Resumed(budget.settings)), *decided]
 
 
-def _decisions(
-    record: Record, approve: Iterable[str], deny: Mapping[str, str], at: float, moved: bool
-) -> list[facts.Entry]:
-    """Saying the same again is harmless. An approval can be taken back until its call begins."""
+def _decided(record: Record, decisions: Decisions, at: float) -> list[facts.Entry]:
+    """Saying the same again is harmless. An approval can be changed until its call begins."""
     pending, revocable = [call.id for call in record.pending()], record.revocable()
     earlier = {
-        path_to(path, fact.call_id): fact.approved
+        path_to(path, fact.call_id): fact
         for path, _, fact in record.entries
         if isinstance(fact, facts.Decided)
     }
     entries = []
-    if moved:  # each call is held afresh, so that no decision about the old folder counts
+    if decisions.moved:  # each call is held afresh, so that no decision about the old folder counts
         pending = sorted(revocable)
         for path, _, own_id in (call_id.rpartition("/") for call_id in pending):
             entries.append(facts.Entry(path, at, facts.Held(own_id)))
-    for call_id in dict.fromkeys([*approve, *deny]):
-        approved = call_id not in deny
-        if call_id in pending or (call_id in revocable and not approved):
-            path, _, own_id = call_id.rpartition("/")
-            decided = facts.Decided(own_id, approved, deny.get(call_id, ""))
-            entries.append(facts.Entry(path, at, decided))
-        elif earlier.get(call_id) and not approved:
-            raise ConfigError(f"{call_id!r} was approved and has begun, so it cannot be denied.")
-        elif earlier.get(call_id) != approved:
-            raise ConfigError(
-                f"{call_id!r} does not await approval in run {record.run_id!r}. "
-                f"Pending: {', '.join(pending) or 'nothing'}."
-            )
+    for call_id in dict.fromkeys([*decisions.approve, *decisions.deny]):
+        path, _, own_id = call_id.rpartition("/")
+        reason, arguments = decisions.deny.get(call_id), decisions.arguments.get(call_id)
+        new, old = (
+            facts.Decided(own_id, reason is None, reason or "", arguments),
+            earlier.get(call_id),
+        )
+        if call_id in pending or (call_id in revocable and _may_replace(old, new)):
+            entries.append(facts.Entry(path, at, new))
+        else:
+            _check_it_is_a_repeat(call_id, old, new, record)
     return entries
+
+
+def _may_replace(old: facts.Decided | None, new: facts.Decided) -> bool:
+    """A denial is final."""
+    return not new.approved or bool(old and old.approved and old.arguments != new.arguments)
+
+
+def _check_it_is_a_repeat(
+    call_id: str, old: facts.Decided | None, new: facts.Decided, record: Record
+) -> None:
+    if old and (old.approved, old.arguments) == (new.approved, new.arguments):
+        return
+    if old and old.approved:
+        how = "changed" if new.approved else "denied"
+        raise ConfigError(f"{call_id!r} was approved and has begun, so it cannot be {how}.")
+    pending = ", ".join(call.id for call in record.pending()) or "nothing"
+    raise ConfigError(
+        f"{call_id!r} does not await approval in run {record.run_id!r}. Pending: {pending}."
+    )
 
 
 def _has_more_room(state: State, budget: Budget) -> bool:

@@ -40,6 +40,8 @@ class Snapshot:
     """The calls that their tools' rules have said need no approval."""
     folder: str = ""
     """The working directory, while there are calls to attend to."""
+    validated: Collection[str] = ()
+    """The calls whose changed arguments have been found to fit."""
 
     @property
     def model(self) -> ModelInfo:
@@ -105,9 +107,17 @@ class Snapshot:
         if state.stop_reason:
             return "none"
         choice = state.turn.tool_choice or state.forced or "auto"
+        if choice not in ("auto", "none") and not self._can_obey(choice):
+            return "auto"
         # Words alone cannot mend a failed check. Where a call can be begun, it is sure to come.
         must_act = state.owes_work and self.model.continues and self.spec.tools
         return "required" if choice == "auto" and must_act else choice
+
+    def _can_obey(self, choice: str) -> bool:
+        """The tool that is asked for may be switched off for this step."""
+        if choice == "required":
+            return bool(self.spec.schemas)
+        return choice in self.spec.tools or choice == FINAL_RESULT
 
     @property
     def offered(self) -> tuple[ToolSchema, ...]:

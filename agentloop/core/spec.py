@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from ..messages import Message
 from ..request import ModelInfo, ToolSchema
 from ..thinking import ThinkingPolicy
-from .facts import Started
+from .facts import HandedOff, Started
 
 FINAL_RESULT = "final_result"
 LOAD_TOOLS = "load_tools"
@@ -31,6 +31,8 @@ class ToolSpec:
     """The root that it acts in, if that is not the working directory."""
     is_loaded: bool = True
     """If not, it can be called, but its schema is not sent."""
+    hands_to: str = ""
+    """The agent that takes over once it has run."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,10 @@ class Overrides(TypedDict, total=False):
     tool_choice: str
     effort: str | None
     needs: tuple[str, ...]
+    turn: int
+    agent: str
+    """The one to start, where an earlier turn was handed off."""
+    owner: str
 
 
 @dataclass(frozen=True)
@@ -69,6 +75,7 @@ class AgentSpec:
     has_briefing: bool = False
     checks_work: bool = False
     tools_may_change: bool = False
+    """Or its instructions. It is then described again before each step."""
 
     def start(
         self, messages: Sequence[Message], overrides: Overrides, labels: dict[str, Any], trace: str
@@ -84,6 +91,14 @@ class AgentSpec:
             labels=labels,
             traceparent=trace,
             needs=overrides.get("needs", ()),
+            turn=overrides.get("turn", 0),
+            owner=overrides.get("owner", ""),
+        )
+
+    def take_over(self, briefing: str) -> HandedOff:
+        model = self.models[0].name
+        return HandedOff(
+            self.name, model, self.instructions, self.tool_choice, self.effort, briefing
         )
 
     @cached_property

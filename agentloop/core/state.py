@@ -13,6 +13,8 @@ An agent is always in one of these phases. `decide` tells them apart in this ord
     answered   `answer`          Checked with an objection, to ready; Ended
     ready      none of these     Requested, to asking
 
+`Heard` and `HandedOff` come between steps, and lead from answered or ready to ready.
+
 A step runs from ready to the next Accepted, and may take several attempts. `turn` holds what those
 have produced and been told, and starts afresh with each step. `stop_reason` cuts across the phases:
 once it is set, the next step is the last.
@@ -22,6 +24,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -34,7 +37,9 @@ from .budget.limits import Budget
 from .pace import Pace, pace_after
 from .spec import FINAL_RESULT, LOAD_TOOLS
 from .step import Calls, Step, Turn
+from .window.call_ids import unused_id
 from .window.outgoing import Context
+from .window.shrink import marked
 
 # For a `Recovered` with no `trace_length`. These figures are part of the journal's format.
 _FORMAT_1_REPETITION = Repetition(echo=2400, rounds=3, memory=32_768)
@@ -43,13 +48,17 @@ _PADDING = re.compile(r"\A(?:\s*\n| (?! ))")  # but not the indentation of code
 
 
 class State:
-    def __init__(self, started: facts.Started, at: float) -> None:
+    def __init__(self, started: facts.Started, at: float, earlier: Sequence[Message] = ()) -> None:
+        """`earlier` is the history that a stored conversation's earlier turns hold."""
         self.started = started
+        self.agent, self.effort = started.agent, started.effort  # until a hand-off
         self.budget = Budget(**started.budget)
 
         # What has been said.
-        self.messages: list[Message] = []
-        self.context = Context()  # the messages as they go out, after any compaction
+        self.messages = [*earlier, *started.messages]
+        self.prompt_at = len(self.messages) - 1
+        self.context = Context.of(self.messages, self.prompt_at)  # as they go out
+        self.unheard: list[Message] = []  # sent by the user while the agent worked
         self.steps: list[Step] = []
         self.traces: list[str] = []
         self.recoveries: list[Recovery] = []
@@ -93,9 +102,10 @@ class State:
         self._seen_calls: set[int] = set()
         self.printed_calls = 0
         self.steps_missed = 0  # in a row, whose trials came to calls and none was kept
+        self.handed_at = 0  # how many steps had been taken at the last hand-off
 
-        for message in started.messages:
-            self._say(message)
+        for message in self.messages:
+            self._note_tools_asked_for(message)
 
     def apply(self, fact: facts.Fact) -> None:
         match fact:
@@ -117,19 +127,40 @@ class State:
             case facts.Recovered():
                 self._recover(fact)
             case facts.Compacted():
-                self.context.compact(fact)
-                self.reply = None
-                self._note_compaction(fact)
+                self._compact(fact)
             case facts.Chosen():
                 self.turn.choose(fact)
             case facts.Held():
                 self.calls.hold(fact)
-            case facts.Decided(call_id):
-                self.calls.decisions[call_id] = fact
+            case facts.Decided():
+                self.calls.decide(fact)
             case facts.Checked():
                 self._check(fact)
+            case _:
+                self._change_course(fact)
+
+    def _change_course(self, fact: facts.Fact) -> None:
+        match fact:
             case facts.Resumed(budget):
                 self.reopen(Budget(**budget))
+            case facts.Sent(text):
+                self.unheard.append(Message("user", text))
+            case facts.Heard():
+                self._start_afresh(self.unheard)
+                self.unheard, self.stale_steps = [], 0
+            case facts.HandedOff(briefing=briefing):
+                told = Message("user", prompts.BRIEFING.lstrip() + briefing)
+                self._start_afresh([told] if briefing else [])
+                self.agent, self.effort, self.forced = fact.agent, fact.effort, fact.tool_choice
+                self.handed_at, self.max_tokens, self.thinks_nothing = len(self.steps), None, False
+                self._use_model(0)
+
+    def _start_afresh(self, news: list[Message]) -> None:
+        """An answer or a thought so far did not know of this."""
+        for message in news:
+            self._say(message)
+        self.turn, self.objections = self.turn.afresh(), []
+        self.answer, self.answer_checked, self._output = None, False, None
 
     def reopen(self, budget: Budget) -> None:
         """Let a run that was stopped go on, with a fresh count of its recoveries."""
@@ -144,10 +175,9 @@ class State:
         if self.stop_reason and self.answer is None:
             self.stop_reason = None
             self.stale_steps = 0
-            self.context = Context()
             self.turn.hurried = self.turn.thought_shut = False
-            for message in self.messages:  # the last step may have been squeezed hard
-                self.context.append(message)
+            # The last step may have been squeezed hard.
+            self.context = Context.of(self.messages, self.prompt_at)
         if self.reply and self.reply.fault:
             self.reply = None
         self.turn.tried.clear()
@@ -178,7 +208,7 @@ class State:
 
     def as_tool_result(self, call_id: str) -> facts.ToolFinished | None:
         """What a parent is told of this sub-agent, once it has ended for good."""
-        if not self.ended or self.ended.status == "paused":
+        if not self.ended or self.ended.status in ("paused", "cancelled"):
             return None
         if self.ended.status == "failed":
             made = [call for step in self.steps for call in step.message.tool_calls]
@@ -206,6 +236,9 @@ class State:
     def _say(self, message: Message) -> None:
         self.messages.append(message)
         self.context.append(message)
+        self._note_tools_asked_for(message)
+
+    def _note_tools_asked_for(self, message: Message) -> None:
         for call in message.tool_calls:
             self.tools_asked_for.add(call.name)
             if call.name == LOAD_TOOLS:
@@ -256,7 +289,7 @@ class State:
         if remedy == "wrap_up":
             self.stop_reason = cause
         if remedy == "fall_back":
-            self._fall_back()
+            self._use_model(self.model + 1)
         if remedy == "retry" and self.reply:
             turn.failures += 1
             turn.strikes = (
@@ -298,12 +331,16 @@ class State:
         turn.hurried = True
         turn.thought_shut |= not turn.thought_over
 
-    def _fall_back(self) -> None:
-        self.model += 1
+    def _use_model(self, place: int) -> None:
+        self.model = place
         self.model_info = self.window = self.pace = self.repeated_prompt = None
         self.context.forget_counts()
 
-    def _note_compaction(self, fact: facts.Compacted) -> None:
+    def _compact(self, fact: facts.Compacted) -> None:
+        self.context.compact(fact)
+        self.reply = None
+        if fact.spared:
+            self.messages[-fact.spared] = marked(self.messages[-fact.spared], fact)
         if fact.only_reasoning:
             return  # nothing had gone wrong
         done = {"mask": "masked old results", "summary": "replaced old steps with notes"}
@@ -354,17 +391,12 @@ class State:
         return Reasoning(trace, reply.form or self.turn.form, reply.origin, opaque)
 
     def _with_unique_id(self, call: ToolCall) -> ToolCall:
-        call_id, number = call.id, len(self._call_ids)
-        while not call_id or "/" in call_id or call_id in self._call_ids:
-            call_id, number = f"call{number:05d}", number + 1
-        self._call_ids.add(call_id)
+        call_id = unused_id(call.id, self._call_ids)
         return call if call_id == call.id else replace(call, id=call_id)
 
     def _finish_call(self, fact: facts.ToolFinished) -> None:
         calls = self.calls
-        calls.results[fact.call_id] = Message(
-            "tool", fact.content, fact.images, tool_call_id=fact.call_id, is_error=fact.is_error
-        )
+        calls.finish(fact)
         if not fact.invalid and self.forced not in (None, "none"):
             self.forced = "auto"
         if len(calls.results) < len(calls.open):
@@ -387,7 +419,8 @@ class State:
             self.answer = call.arguments
             self._finish_call(facts.ToolFinished(call.id, objection or "Done.", bool(objection)))
         elif objection:
-            self._say(Message("user", objection))
+            # In a stored conversation it is marked, so that no front end shows it as the user's.
+            self._say(Message("user", objection, is_error=bool(self.started.turn)))
         self.answer_checked = not objection
         self.failed_checks += fact.check_failed
         if objection:

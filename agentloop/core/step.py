@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..messages import Message, ToolCall, Usage
 from ..request import Fault, Reply, Trial
-from . import facts
+from . import facts, prompts
 from .spec import FINAL_RESULT
 
 
@@ -72,6 +73,12 @@ class Turn:
     def waited(self) -> float:
         return (self.back_off and self.back_off.wait) or 0
 
+    def afresh(self) -> Turn:
+        """For a step that is asked for anew. What it has spent and must wait for still holds."""
+        return Turn(
+            usage=self.usage, failures=self.failures, strikes=self.strikes, back_off=self.back_off
+        )
+
     def choose(self, fact: facts.Chosen) -> None:
         self.tool_choice = fact.tool_choice or self.tool_choice
         self.effort = fact.effort or self.effort
@@ -92,6 +99,8 @@ class Calls:
     held: dict[str, facts.Held] = field(default_factory=dict)
     decisions: dict[str, facts.Decided] = field(default_factory=dict)
     started: set[str] = field(default_factory=set)
+    as_made: dict[str, ToolCall] = field(default_factory=dict)
+    """Those whose arguments an approval has changed, as the model made them."""
 
     def not_begun(self) -> Iterator[ToolCall]:
         for call in self.open.values():
@@ -106,5 +115,26 @@ class Calls:
 
     def hold(self, fact: facts.Held) -> None:
         self.held[fact.call_id] = fact
-        self.decisions.pop(fact.call_id, None)
+        self._forget_decision(fact.call_id)
         self.started.discard(fact.call_id)  # if it is held at the last moment, it has not run
+
+    def decide(self, fact: facts.Decided) -> None:
+        self._forget_decision(fact.call_id)
+        self.decisions[fact.call_id] = fact
+        if fact.arguments is not None:
+            call = self.as_made[fact.call_id] = self.open[fact.call_id]
+            self.open[call.id] = replace(call, arguments=fact.arguments).copy()
+
+    def finish(self, fact: facts.ToolFinished) -> None:
+        content = fact.content
+        if fact.call_id in self.as_made:
+            arguments = json.dumps(self.open[fact.call_id].arguments, ensure_ascii=False)
+            content = prompts.CHANGED_ARGUMENTS.format(arguments=arguments) + content
+        self.results[fact.call_id] = Message(
+            "tool", content, fact.images, tool_call_id=fact.call_id, is_error=fact.is_error
+        )
+
+    def _forget_decision(self, call_id: str) -> None:
+        self.decisions.pop(call_id, None)
+        if call := self.as_made.pop(call_id, None):
+            self.open[call_id] = call

@@ -3,6 +3,7 @@
 from .. import events
 from ..request import deltas_of
 from . import facts
+from .conversation import is_streamed, shown_text
 from .record import Record, as_seen
 from .spec import FINAL_RESULT
 from .state import State
@@ -15,11 +16,13 @@ def add_with_events(record: Record, entry: facts.Entry) -> list[events.Event]:
         record.add(entry)
         return []
     state = record.states[path]
-    agent, older_recoveries = state.started.agent, len(state.recoveries)
-    shown = state.turn.text + (state.reply.text if state.reply and _is_streamed(state) else "")
+    agent, older_recoveries = state.agent, len(state.recoveries)
+    shown = shown_text(state)
     about_a_call = _call_events(state, fact, path)  # a step's last result closes its calls
+    heard = state.unheard if isinstance(fact, facts.Heard) else []
     record.add(entry)
     told = [*_correction(state, fact, shown, path), *about_a_call, *_news(record, fact, path)]
+    told += [events.Heard(message.content, agent=agent, path=path) for message in heard]
     for recovery in state.recoveries[older_recoveries:]:
         told.append(events.Retry(**vars(recovery), agent=agent, path=path))
     return told
@@ -31,14 +34,9 @@ def replay(record: Record, entry: facts.Entry) -> list[events.Event]:
     heard: list[events.Event] = []
     if isinstance(fact, facts.Replied):
         state, reply = record.states[path], fact.reply
-        if _is_streamed(state):
-            heard = [events.of_delta(*each, state.started.agent, path) for each in deltas_of(reply)]
+        if is_streamed(state):
+            heard = [events.of_delta(*each, state.agent, path) for each in deltas_of(reply)]
     return heard + add_with_events(record, entry)
-
-
-def _is_streamed(state: State) -> bool:
-    """No one hears a summary, a draft or a probe."""
-    return bool(state.request and state.request.summary_before is None and not state.request.trial)
 
 
 def _correction(state: State, fact: facts.Fact, shown: str, path: str) -> list[events.Event]:
@@ -54,7 +52,7 @@ def _correction(state: State, fact: facts.Fact, shown: str, path: str) -> list[e
             return []
     if kept.strip() == shown.strip():
         return []
-    agent = state.started.agent
+    agent = state.agent
     again = [events.TextDelta(kept, agent=agent, path=path)] if kept else []
     return [events.Discard(agent=agent, path=path), *again]
 
@@ -62,7 +60,7 @@ def _correction(state: State, fact: facts.Fact, shown: str, path: str) -> list[e
 def _call_events(state: State, fact: facts.Fact, path: str) -> list[events.Event]:
     if not isinstance(fact, facts.Held | facts.ToolFinished):
         return []
-    call, agent = as_seen(path, state.calls.open[fact.call_id]), state.started.agent
+    call, agent = as_seen(path, state.calls.open[fact.call_id]), state.agent
     if isinstance(fact, facts.Held):
         return [events.ApprovalNeeded(call, agent=agent, path=path)]
     return [events.ToolResult(call, fact.content, fact.is_error, agent=agent, path=path)]
@@ -70,13 +68,15 @@ def _call_events(state: State, fact: facts.Fact, path: str) -> list[events.Event
 
 def _news(record: Record, fact: facts.Fact, path: str) -> list[events.Event]:
     state = record.states[path]
-    agent = state.started.agent
+    agent = state.agent
     match fact:
         case facts.Replied(reply):
             return [events.Spent(reply.usage, record.root.usage, agent=agent, path=path)]
         case facts.Accepted():
             calls = (call for call in state.calls.open.values() if call.name != FINAL_RESULT)
             return [events.ToolCalled(as_seen(path, c), agent=agent, path=path) for c in calls]
+        case facts.HandedOff():
+            return [events.HandedOff(agent=agent, path=path)]
         case facts.Ended(status, _, error):
             outcome = (record.run_id, status, state.stop_reason, state.output, error or None)
             return [events.Done(*outcome, agent=agent, path=path)]

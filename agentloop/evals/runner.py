@@ -48,7 +48,7 @@ class _Job:
 
 
 async def evaluate(
-    agents: Mapping[str, Agent[Any]],
+    agents: Mapping[str, Agent[Any, Any]],
     cases: Iterable[Case],
     *,
     score: Scorer | None = None,
@@ -102,7 +102,7 @@ async def evaluate(
     return Report([outcomes[job.run_id] for each in jobs for job in each])
 
 
-def _jobs(agents: Mapping[str, Agent[Any]], cases: list[Case], deps: Any) -> list[list[_Job]]:
+def _jobs(agents: Mapping[str, Agent[Any, Any]], cases: list[Case], deps: Any) -> list[list[_Job]]:
     configs = {label: agent.config() for label, agent in agents.items()}
     settings = {label: settings_digest(config, deps) for label, config in configs.items()}
     jobs, seen = [], Counter[str]()
@@ -187,7 +187,9 @@ def _was_cut_by_another_pool(record: Record, limits: object) -> bool:
 def _is_worth_resuming(record: Record, job: _Job) -> bool:
     """A run that a limit or the model's own conduct ended has had its chance."""
     state = record.root
-    if not state.ended or state.ended.error in ("config", "other") or _unapproved(record, job):
+    if not state.ended or state.ended.status == "cancelled" or _unapproved(record, job):
+        return True
+    if state.ended.error in ("config", "other"):
         return True
     if state.ended.error == "budget":
         return bool(job.config.budget.pool) and not state.usage.total_tokens
@@ -227,7 +229,10 @@ class _Refusals:
 
 
 async def _scored(job: _Job, record: Record, score: Scorer) -> Outcome:
-    state, result = record.root, result_of(record, job.config.output.restore)
+    state, result = (
+        record.root,
+        result_of(record, job.config.member(record.root.agent).output.restore),
+    )
     error = state.ended.message if state.ended and result.status == "failed" else ""
     if name := _unapproved(record, job):
         error = f"A call to {name} needs approval. Give the agent an approver, or pass --yes."

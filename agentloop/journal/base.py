@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, runtime_checkable
 
+from ..core.conversation import Recalled
 from ..core.facts import Entry
 from ..core.record import Record
 from ..errors import AgentError, ConfigError
@@ -30,7 +31,20 @@ class Journal(Protocol):
     def open(self, run_id: str, *, new: bool) -> AbstractAsyncContextManager[Log]:
         """Take a run for this caller alone. Leaving flushes, even if the caller was cancelled."""
 
+    def record(self, run_id: str) -> Record: ...
+
     def delete(self, run_id: str) -> None: ...
+
+    def hold(self, conversation_id: str) -> AbstractAsyncContextManager[None]:
+        """Wait for a conversation's turn in progress, and keep any other from starting."""
+
+    async def conversation_of(self, run_id: str) -> str | None:
+        """The stored conversation that a run is a turn of."""
+
+    def recall(self, conversation_id: str, *, whole: bool = False) -> Recalled: ...
+
+    def delete_conversation(self, conversation_id: str) -> int:
+        """Returns how many turns it had."""
 
 
 class RunBusy(AgentError):
@@ -43,3 +57,10 @@ class RunBusy(AgentError):
 
 def id_is_taken(run_id: str) -> ConfigError:
     return ConfigError(f"The run id {run_id!r} is taken. Resume it, or choose another.")
+
+
+def is_needed(run_id: str, conversation_id: str) -> ConfigError:
+    return ConfigError(
+        f"Run {run_id!r} is a turn of the conversation {conversation_id!r}, and later turns rest "
+        "on it. Delete the whole conversation."
+    )

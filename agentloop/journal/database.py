@@ -12,21 +12,10 @@ from pathlib import Path
 
 from ..errors import AgentError
 from ..util.fork import on_fork
+from . import schema
+from .schema import APPLICATION_ID, FORMAT_VERSION
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = 0x41474C50  # "AGLP"
 _BUSY_SECONDS = 30
-_SCHEMA = (
-    """CREATE TABLE runs (
-        id TEXT PRIMARY KEY, agent TEXT NOT NULL, prompt TEXT NOT NULL, status TEXT NOT NULL,
-        created REAL NOT NULL, updated REAL NOT NULL, events INTEGER NOT NULL)""",
-    """CREATE TABLE events (
-        run_id TEXT NOT NULL, number INTEGER NOT NULL, path TEXT NOT NULL, at REAL NOT NULL,
-        kind TEXT NOT NULL, data TEXT NOT NULL, checksum INTEGER NOT NULL,
-        PRIMARY KEY (run_id, number))""",
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
 
 
 class Database:
@@ -60,8 +49,13 @@ class Database:
                 yield None
                 return
             with closing(self._connect_read_only()) as db:
+                db.execute("PRAGMA temp_store = MEMORY")
                 db.execute("BEGIN")
-                yield None if self._is_blank(db) else db
+                if self._is_blank(db):
+                    yield None
+                    return
+                schema.read_as_current(db)
+                yield db
 
     def damaged(self, why: str) -> AgentError:
         return AgentError(
@@ -116,8 +110,7 @@ class Database:
         with db:
             db.execute("BEGIN IMMEDIATE")
             if self._is_blank(db):  # another process may have been quicker
-                for statement in _SCHEMA:
-                    db.execute(statement)
+                schema.create(db)
 
     def _is_blank(self, db: sqlite3.Connection) -> bool:
         application, version, tables = db.execute(
@@ -126,7 +119,7 @@ class Database:
         ).fetchone()
         if not (application or version or tables):
             return True
-        if application != _APPLICATION_ID:
+        if application != APPLICATION_ID:
             raise AgentError(
                 f"{self.path} is some other database, not a journal. Use another path."
             )

@@ -15,6 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 from ..core import facts
 from ..core.record import Record
 from ..errors import AgentError
+from ..messages import Usage
+from . import schema
 from .codec import dump_fact
 from .database import Database
 
@@ -102,6 +104,7 @@ def commit(database: Database, logs: Iterable[SQLiteLog]) -> None:
         db.execute(f"PRAGMA synchronous = {'FULL' if starts_a_tool else 'NORMAL'}")
         with db:
             db.execute("BEGIN IMMEDIATE")
+            schema.migrate(db)
             for log, rows in batch:
                 _insert(db, log.record.run_id, rows)
         for log, rows in batch:
@@ -112,8 +115,12 @@ def commit(database: Database, logs: Iterable[SQLiteLog]) -> None:
 def _insert(db: sqlite3.Connection, run_id: str, rows: list[_Row]) -> None:
     number, (_, at, fact), _, _ = rows[0]
     if not number and isinstance(fact, facts.Started):
-        summary = (run_id, fact.agent, fact.messages[-1].content[:200], at)
-        db.execute("INSERT INTO runs VALUES (?, ?, ?, '', ?, 0, 0)", summary)
+        conversation, user = map(fact.labels.get, ("conversation_id", "user_id"))
+        prompt, turn = fact.messages[-1].content[:200], fact.turn or None
+        db.execute(
+            "INSERT INTO runs VALUES (?, ?, ?, '', ?, 0, 0, ?, ?, ?, 0, 0, NULL)",
+            (run_id, fact.agent, prompt, at, conversation, turn, user),
+        )
     events = [
         (run_id, number, path, at, kind, data, checksum(number, path, kind, data))
         for number, (path, at, _), kind, data in rows
@@ -121,5 +128,10 @@ def _insert(db: sqlite3.Connection, run_id: str, rows: list[_Row]) -> None:
     db.executemany("INSERT INTO events VALUES (?,?,?,?,?,?,?)", events)
     number, (path, at, fact), _, _ = rows[-1]
     status = fact.status if isinstance(fact, facts.Ended) and not path else "running"
-    update = "UPDATE runs SET status = ?, updated = ?, events = ? WHERE id = ?"
-    db.execute(update, (status, at, number + 1, run_id))
+    replies = (row.entry.fact for row in rows)
+    spent = sum((each.reply.usage for each in replies if isinstance(each, facts.Replied)), Usage())
+    db.execute(
+        "UPDATE runs SET status = ?2, updated = ?3, events = ?4, input_tokens = input_tokens + ?5,"
+        " output_tokens = output_tokens + ?6, cost = coalesce(cost + ?7, cost, ?7) WHERE id = ?1",
+        (run_id, status, at, number + 1, spent.input_tokens, spent.output_tokens, spent.cost),
+    )

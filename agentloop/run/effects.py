@@ -33,9 +33,12 @@ class Callback(Effect[T]):
 
 @dataclass
 class Describe(Effect[AgentSpec]):
+    """Of the agent that `context` names, which all later effects are then for."""
+
     name = "describe"
     need_price: bool
     tools_asked_for: tuple[str, ...] = ()
+    seconds: float | None = None
 
 
 @dataclass
@@ -76,6 +79,14 @@ class Approve(Effect[facts.Decided | None]):
     """Waits for a person, which is not the run's time. None pauses the run."""
 
     name = "approve"
+    call: ToolCall
+
+
+@dataclass
+class CheckArguments(Callback[str | None]):
+    """Gives what is wrong with them, if anything is."""
+
+    name = "check_arguments"
     call: ToolCall
 
 
@@ -131,6 +142,6 @@ class AfterTool(Callback[facts.ToolFinished]):
 
 
 ALL: tuple[type[Effect[Any]], ...] = (
-    Describe, Brief, Ask, Choose, ChooseEffort, NeedsApproval, Approve, RunTool, Check, CheckWork,
-    BeforeRequest, AfterReply, BeforeTool, AfterTool,
+    Describe, Brief, Ask, Choose, ChooseEffort, NeedsApproval, Approve, CheckArguments, RunTool,
+    Check, CheckWork, BeforeRequest, AfterReply, BeforeTool, AfterTool,
 )  # fmt: skip

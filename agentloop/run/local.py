@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import replace
 from typing import Any, TypeVar, cast
@@ -13,7 +13,8 @@ from typing import Any, TypeVar, cast
 from pydantic_core import to_json
 
 from ..context import Hooks, RunContext
-from ..core import facts
+from ..core import facts, prompts
+from ..core.calls import has_a_task
 from ..core.spec import AgentSpec
 from ..core.state import State
 from ..errors import BudgetExhausted, ConfigError
@@ -23,22 +24,23 @@ from ..request import Listener
 from ..telemetry import observe
 from ..thinking import SERVERS_OWN, ThinkingPolicy
 from ..tools import execute
-from ..tools.on_demand import loaded_on_demand, loader
 from ..tools.output import Objection
-from ..tools.tool import ToolError, by_name
-from ..tools.toolkit import Toolkit, overrides
+from ..tools.tool import ToolError
 from ..util.aio import call_off_loop, call_on_loop
 from ..util.secrets import without_keys
 from ..util.text import clip, encodable
 from . import effects, waits
-from .config import AgentConfig, SubAgent, confidence_of, level_of
-from .options import checked_choice, checked_level
+from .config import AgentConfig, SubAgent
+from .describe import LiveAgent
+from .options import as_arguments, checked_level
 
 T = TypeVar("T")
 _GRACE_SECONDS = 1  # so that an answer that came just in time can still be checked
 _CALLBACKS = {
     "brief": "A toolkit's briefing",
     "check": "A validator",
+    "check_arguments": "A tool's validation",
+    "describe": "An instructions or enabled function",
     "choose": "The tool_choice function",
     "choose_effort": "The reasoning_effort function",
     "needs_approval": "An approval rule",
@@ -47,16 +49,31 @@ _CALLBACKS = {
 
 class LocalRuntime:
     def __init__(
-        self, config: AgentConfig, call: ToolCall | None = None, asking: asyncio.Lock | None = None
+        self,
+        config: AgentConfig,
+        call: ToolCall | None = None,
+        asking: asyncio.Lock | None = None,
+        first: AgentConfig | None = None,
     ) -> None:
-        self._config = config
+        """`first` is the agent to start with, as this run has it, if not `config` itself."""
+        self._owner, self._first = config, first or config
+        self._agent = LiveAgent(self._first)
         self._call = call  # the one that started this sub-agent
         self._asking = asking or asyncio.Lock()  # one question at a time, whatever sub-agents do
-        self._tools = config.tools
-        self._toolkits = [each for each in config.tool_sources if isinstance(each, Toolkit)]
-        self._models = list(config.models())
         self._encoder = Encoder()
         self._accepted: list[Any] = []
+
+    @property
+    def _config(self) -> AgentConfig:
+        return self._agent.config
+
+    def act_for(self, name: str) -> LiveAgent:
+        """From here on, for the agent that has taken over."""
+        if name and name != self._config.name:
+            is_first = name == self._first.name
+            self._agent = LiveAgent(self._first if is_first else self._owner.member(name))
+            self._accepted = []
+        return self._agent
 
     now = staticmethod(time.time)
 
@@ -74,12 +91,9 @@ class LocalRuntime:
             await waits.take_turn()
 
     def for_sub_agent(self, call: ToolCall) -> LocalRuntime:
-        tool, parent = self._tools[call.name], self._config
+        tool = self._agent.tools[call.name]
         assert isinstance(tool, SubAgent)
-        own = tool.config()
-        hooks = (*(each for each in parent.hooks if each not in own.hooks), *own.hooks)
-        config = replace(own, hooks=hooks, approver=own.approver or parent.approver)
-        return LocalRuntime(config, call, self._asking)
+        return LocalRuntime(tool.config().under(self._config), call, self._asking)
 
     def observed(
         self, context: RunContext, state: Callable[[], State | None]
@@ -107,70 +121,28 @@ class LocalRuntime:
         return await work
 
     async def _describe(self, effect: effects.Describe) -> AgentSpec:
-        config, output = self._config, self._config.output.schema
-        unloaded = await self._find_tools() - set(effect.tools_asked_for)
-        choice = config.tool_choice
-        fixed = checked_choice(choice, self._names()) if isinstance(choice, str) else None
-        await config.model.get_ready()
-        return AgentSpec(
-            config.name,
-            await self._instructions(),
-            unpriced=await self._unpriced() if effect.need_price or config.budget.cost else (),
-            models=tuple(model.info for model in self._models),
-            tools={
-                name: replace(tool.spec, is_loaded=False) if name in unloaded else tool.spec
-                for name, tool in self._tools.items()
-            },
-            output=output,
-            budget=config.budget.settings,
-            tool_choice=fixed,
-            effort=level_of(config.effort),
-            checks_answers=config.output.is_checked,
-            has_hooks=bool(config.hooks),
-            allows_empty_answer=config.allow_empty_answer,
-            confidence=confidence_of(config.effort),
-            has_briefing=any(overrides(each, "briefing") for each in self._toolkits),
-            checks_work=any(overrides(each, "check") for each in self._toolkits),
-            tools_may_change=bool(config.tool_sources or unloaded),
-        )
-
-    async def _find_tools(self) -> set[str]:
-        """Returns the names of those that are loaded on demand."""
-        config = self._config
-        found = [tool for source in config.tool_sources for tool in await source.list_tools()]
-        on_demand = loaded_on_demand(tools := [*config.tools.values(), *found])
-        if on_demand:
-            tools.append(loader(on_demand, [each.name for each in tools]))
-        self._tools = by_name(tools, config.output.schema)
-        return set(on_demand)
-
-    async def _instructions(self) -> str:
-        added = [encodable(await each.instructions()) for each in self._toolkits]
-        return "\n\n".join(filter(None, [self._config.instructions, *added]))
+        agent = self.act_for(effect.context.agent)
+        await agent.get_ready(effect.need_price)
+        describing = agent.spec(effect.context, effect.tools_asked_for)
+        return await _in_time(describing, effect.seconds, effect.name)
 
     async def _brief(self, effect: effects.Brief) -> str:
-        parts = [await each.briefing(effect.task, effect.context) for each in self._toolkits]
+        parts = [await each.briefing(effect.task, effect.context) for each in self._agent.toolkits]
         return encodable(without_keys("\n\n".join(filter(None, parts))))
 
     async def _check_work(self, effect: effects.CheckWork) -> str | None:
         from anyio import move_on_after
 
         with move_on_after(effect.seconds):
-            for each in self._toolkits:
+            for each in self._agent.toolkits:
                 if failure := await _text_from(each.check, effect.context):
                     return encodable(without_keys(failure))
             return None
         return "The run's time ran out during the check."
 
-    async def _unpriced(self) -> tuple[str, ...]:
-        models = [model for member in self._config.family() for model in member.models()]
-        for model in models:
-            await model.get_ready(need_price=True)
-        return tuple(model.name for model in models if not model.price)
-
     async def _ask(self, effect: effects.Ask, listener: Listener | None) -> facts.Replied:
         request, effort = effect.request, self._config.effort
-        model = self._models[request.model]
+        model = self._agent.models[request.model]
         policy = effort if isinstance(effort, ThinkingPolicy) else None
         if request.model:
             await model.get_ready()
@@ -187,7 +159,7 @@ class LocalRuntime:
     async def _choose(self, effect: effects.Choose) -> str:
         if isinstance(chooser := self._config.tool_choice, str):
             return "auto"  # a function that was given to one run is not in its journal
-        return checked_choice(await call_on_loop(chooser, effect.context), self._names())
+        return self._agent.checked_choice(await call_on_loop(chooser, effect.context))
 
     async def _choose_effort(self, effect: effects.ChooseEffort) -> str:
         chooser = self._config.effort  # which is no function if one was given only to the run
@@ -203,7 +175,7 @@ class LocalRuntime:
             )
 
     async def _ask_the_rule(self, context: RunContext, call: ToolCall) -> bool | facts.ToolFinished:
-        tool = self._tools[call.name]
+        tool = self._agent.tools[call.name]
         if tool.is_agent:
             return True
         bound = execute.bind(tool, call, context)
@@ -220,16 +192,25 @@ class LocalRuntime:
             verdict = await call_off_loop(approver, shown)
         if verdict is None:
             return None
+        if isinstance(verdict, Mapping):
+            return facts.Decided(call.id, True, arguments=as_arguments(verdict))
         if not isinstance(verdict, bool | str):
             raise ConfigError(
-                "An approver returns True, False, a reason to deny, or None to pause."
+                "An approver returns True, False, a reason to deny, a dict of other arguments, or "
+                "None to pause."
             )
         reason = encodable(verdict) if isinstance(verdict, str) else ""
         return facts.Decided(call.id, verdict is True, reason)
 
+    async def _check_arguments(self, effect: effects.CheckArguments) -> str | None:
+        if (tool := self._agent.tools[effect.call.name]).is_agent:
+            return None if has_a_task(effect.call) else prompts.NO_TASK
+        bound = execute.bind(tool, effect.call, effect.context)
+        return bound.content if isinstance(bound, facts.ToolFinished) else None
+
     async def _run_tool(self, effect: effects.RunTool) -> facts.ToolFinished | None:
         context, call, seconds = effect.context, effect.call, effect.seconds
-        tool = self._tools[call.name]
+        tool = self._agent.tools[call.name]
         if tool.requires_approval and not effect.is_approved:
             try:
                 needs = await _in_time(self._ask_the_rule(context, call), seconds, "needs_approval")
@@ -293,12 +274,10 @@ class LocalRuntime:
         for hooks in self._config.hooks:
             changed = await _text_from(hooks.after_tool, context, call.copy(), content)
             content = content if changed is None else changed
-        content = encodable(clip(without_keys(content), self._tools[call.name].max_characters))
+        content = encodable(
+            clip(without_keys(content), self._agent.tools[call.name].max_characters)
+        )
         return result if content is result.content else replace(result, content=content)
-
-    def _names(self) -> list[str]:
-        output = self._config.output.schema
-        return [*self._tools, *([output.name] if output else [])]
 
 
 async def _in_time(work: Awaitable[T], seconds: float | None, effect: str) -> T:

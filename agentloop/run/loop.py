@@ -56,9 +56,11 @@ class Loop:
         self.account = Account(above)
         self._time_allowed = time_allowed
         self._described_at = -1
-        # These three are not facts: after a resume, each is found out afresh.
+        self._inbox = None if path else run.inbox
+        # These four are not facts: after a resume, each is found out afresh.
         self._paused: set[str] = set()
         self._waived: set[str] = set()
+        self._validated: set[str] = set()
         self._has_waited = False
         self._asking: commands.Ask | None = None
         self._need_price = False
@@ -66,14 +68,17 @@ class Loop:
 
     async def drive(self, messages: Sequence[Message], overrides: Overrides) -> None:
         """Go on until the agent ends. The arguments count only if it has not yet started."""
-        context = RunContext(deps=None, run_id=self.run.record.run_id, **self.run.labels)
+        run, resumed = self.run, self._recorded_state()
+        agent = resumed.agent if resumed else overrides.get("agent", "")
+        context = RunContext(deps=run.deps, run_id=run.record.run_id, agent=agent, **run.labels)
         try:
             async with self.runtime.observed(context, self._recorded_state) as traceparent:
                 try:
                     await self._begin(context, messages, overrides, traceparent)
                     while not (self.state.ended or self.run.should_suspend()):
                         if needs_describing(self.state, self.spec, self._described_at):
-                            await self._describe(context)
+                            await self._describe(self._context(), self._limit())
+                        self._take_mail()
                         await self._obey(self._decide())
                     await self.run.flush()
                 except BaseException as error:
@@ -97,6 +102,10 @@ class Loop:
                 await self._run_tools(command)
             case commands.Review(call, folder):
                 await self._review(call, folder)
+            case commands.CheckArguments(call):
+                await self._check_arguments(call)
+            case commands.HandOff(agent):
+                await self._hand_off(agent)
             case commands.Check(answer):
                 await self._check(answer)
             case commands.Choose():
@@ -107,8 +116,21 @@ class Loop:
             case commands.AwaitRoom():
                 await self._sleep(min(self._room_poll, max(self._seconds_left(), 0)))
                 self._room_poll = min(self._room_poll * 1.5, _LONGEST_ROOM_POLL)
+            case facts.Ended() if self._inbox and not self._inbox.close_if_empty():
+                pass  # a message has only just come, and may change that
             case fact:
                 await self._record(fact)
+
+    def _take_mail(self, *, close: bool = False) -> None:
+        for text in self._inbox.take(close=close) if self._inbox else ():
+            self._add(facts.Sent(text))
+
+    async def _hand_off(self, agent: str) -> None:
+        context = replace(self._context(), agent=agent)
+        await self._describe(context, self._limit())
+        *history, task = self.state.messages[: self.state.prompt_at + 1]
+        briefing = await self._briefing(context, history, task, self._limit())
+        await self._record(self.spec.take_over(briefing))
 
     async def _choose(self, command: commands.Choose) -> None:
         so_far, seconds = RunState.of(self._context(), self.state.messages), self._limit()
@@ -190,6 +212,16 @@ class Loop:
             await self._record(facts.Held(call.id, folder))
         await self._record_or_pause(call, await self._perform(effects.Approve(context, call)))
 
+    async def _check_arguments(self, call: ToolCall) -> None:
+        asking = effects.CheckArguments(self._context(call), call, seconds=self._limit())
+        if not (problem := await self._perform(asking)):
+            self._validated.add(call.id)
+            return
+        await self._record(self.state.calls.held[call.id])
+        self._take_mail(close=True)
+        why = f"The new arguments do not fit {call.name}, so the call still waits."
+        await self._record(facts.Ended("paused", "config", f"{why} {problem}"))
+
     async def _run_tools(self, command: commands.RunTools) -> None:
         # Sub-agents all join the ledger before any of them spends, so that their shares are even.
         delegated = (call for call in command.calls if self.spec.tools[call.name].is_agent)
@@ -249,12 +281,18 @@ class Loop:
         resumed = self._recorded_state()
         budget = resumed.budget.settings if resumed else overrides.get("budget", {})
         self._need_price = bool(budget.get("cost")) or self.account.limits_cost
-        await self._describe(context)
-        if not resumed:
-            if self.spec.has_briefing:
-                seconds = min(budget.get("seconds") or math.inf, self._time_allowed())
-                messages = await self._with_briefing(context, messages, seconds)
-            await self._record(self.spec.start(messages, overrides, self.run.labels, trace))
+        seconds = min(budget.get("seconds") or math.inf, self._time_allowed())
+        time_limit = seconds if seconds < math.inf else None
+        if resumed:
+            # Open calls were made in the last step, and keep the tools that were on in it.
+            step = len(resumed.steps) - bool(resumed.calls.open)
+            await self._describe(replace(self._context(), step=step), time_limit)
+        else:
+            await self._describe(context, time_limit)
+            *history, task = messages
+            if briefing := await self._briefing(context, history, task, time_limit):
+                task = replace(task, content=task.content + prompts.BRIEFING + briefing)
+            await self._record(self.spec.start([*history, task], overrides, self.run.labels, trace))
         self.state = state = self.run.record.states[self.path]
         limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
         self.account.open(limit, Amount.of(state.usage))
@@ -264,41 +302,29 @@ class Loop:
         if state.reply:  # resuming is no way around a guardrail
             await self._show_hooks(state.reply)
 
-    async def _describe(self, context: RunContext) -> None:
+    async def _describe(self, context: RunContext, seconds: float | None) -> None:
         state = self._recorded_state()
         asked_for = tuple(sorted(state.tools_asked_for)) if state else ()
-        self.spec = await self._perform(effects.Describe(context, self._need_price, asked_for))
+        describing = effects.Describe(context, self._need_price, asked_for, seconds)
+        self.spec = await self._perform(describing)
         self._described_at = len(state.messages) if state else -1
 
-    async def _with_briefing(
-        self, context: RunContext, messages: Sequence[Message], seconds: float
-    ) -> Sequence[Message]:
-        *history, task = messages
+    async def _briefing(
+        self, context: RunContext, history: Sequence[Message], task: Message, seconds: float | None
+    ) -> str:
+        if not self.spec.has_briefing:
+            return ""
+        if not (self.path or self._recorded_state()):
+            history = [*self.run.record.earlier, *history]
         window = self.spec.models[0].context_window
-        context = replace(
-            context, deps=self.run.deps, call_id=self.path or None, context_window=window
-        )
-        limit = seconds if seconds < math.inf else None
-        if not (
-            briefing := await self._perform(
-                effects.Brief(RunState.of(context, history), task.content, seconds=limit)
-            )
-        ):
-            return messages
-        return [*history, replace(task, content=task.content + prompts.BRIEFING + briefing)]
+        context = replace(context, call_id=self.path or None, context_window=window)
+        so_far = RunState.of(context, history)
+        return await self._perform(effects.Brief(so_far, task.content, seconds=seconds))
 
     def _stop(self, error: BaseException) -> None:
-        if not (state := self._recorded_state()) or state.ended:
-            return
-        why = encodable(
-            without_secrets(str(error) if isinstance(error, AgentError) else repr(error))
-        )
-        if isinstance(error, BudgetExhausted):
-            self._add(facts.Ended("failed", "budget", why))
-        elif isinstance(error, ConfigError):
-            self._add(facts.Ended("failed", "config", why))
-        else:
-            self._add(facts.Ended("failed", "other", f"The run was stopped: {why}"))
+        if (state := self._recorded_state()) and not state.ended:
+            self._take_mail(close=True)
+            self._add(_ending_by(error))
 
     # Effects out, facts in.
 
@@ -363,6 +389,7 @@ class Loop:
             self._has_waited,
             self._waived,
             self.runtime.folder() if self.state.calls.open else "",
+            self._validated,
         )
 
     def _recorded_state(self) -> State | None:
@@ -386,10 +413,21 @@ class Loop:
         return RunContext(
             deps=self.run.deps,
             run_id=self.run.record.run_id,
-            agent=state.started.agent,
+            agent=state.agent,
             step=len(state.steps),
             usage=state.usage,
             call_id=path_to(self.path, call.id) if call else None,
             context_window=self._window(state) if call else None,
             **self.run.labels,
         )
+
+
+def _ending_by(error: BaseException) -> facts.Ended:
+    if isinstance(error, asyncio.CancelledError | KeyboardInterrupt):
+        return facts.Ended("cancelled")
+    why = encodable(without_secrets(str(error) if isinstance(error, AgentError) else repr(error)))
+    if isinstance(error, BudgetExhausted):
+        return facts.Ended("failed", "budget", why)
+    if isinstance(error, ConfigError):
+        return facts.Ended("failed", "config", why)
+    return facts.Ended("failed", "other", f"The run was stopped: {why}")

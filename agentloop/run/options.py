@@ -9,12 +9,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict
 
+from pydantic_core import to_json
+
 from ..context import RunContext, RunState
 from ..core.budget.limits import Budget
+from ..core.resume import Decisions
 from ..core.spec import KEYWORD_CHOICES, Overrides
 from ..errors import ConfigError
 from ..history import Prompt, conversation
-from ..messages import Message
+from ..messages import Message, ToolCall
 from ..request import EFFORTS
 from ..thinking import AUTO, ThinkingPolicy
 from ..tools.signature import classes_of
@@ -26,9 +29,10 @@ ToolChoice = str | Mapping[str, Any] | BaseTool | Callable[..., Any]
 
 
 class RunOptions(TypedDict, total=False):
+    """`deps` stands apart from these, since its type is the agent's."""
+
     history: Iterable[Any] | None
     """An earlier `result.messages`, OpenAI-style dicts or the SDK's message objects."""
-    deps: Any
     run_id: str | None
     tool_choice: ToolChoice | None
     reasoning_effort: Effort
@@ -40,13 +44,12 @@ class RunOptions(TypedDict, total=False):
 
 
 class ResumeOptions(TypedDict, total=False):
-    approve: Iterable[str] | Mapping[str, bool]
-    """Call ids, or a map from ids to True or False."""
+    approve: Iterable[str] | Mapping[str, bool | Mapping[str, Any]]
+    """Call ids, or a map from ids to True, False or the arguments to run the call with."""
     deny: Iterable[str] | Mapping[str, str]
     """Call ids, or a map from ids to reasons."""
     moved: bool
     """The run now works in another folder, and the decisions given here are about that one."""
-    deps: Any
     budget: Budget | None
 
 
@@ -75,14 +78,15 @@ class RunSettings:
         return overrides
 
 
-def run_settings(config: AgentConfig, prompt: Prompt, options: RunOptions) -> RunSettings:
+def run_settings(config: AgentConfig, prompt: Prompt, options: Mapping[str, Any]) -> RunSettings:
     _refuse_unknown(options, RunOptions)
     run_id, choice = options.get("run_id"), options.get("tool_choice")
     if run_id is not None and not (isinstance(run_id, str) and run_id and run_id.isprintable()):
         raise ConfigError(f"run_id must be a line of text, not {run_id!r}.")
+    instructions = config.instructions if isinstance(config.instructions, str) else ""
     return RunSettings(
         run_id or secrets.token_hex(8),
-        conversation(options.get("history"), prompt, config.instructions),
+        conversation(options.get("history"), prompt, instructions),
         config.budget.overridden_by(options.get("budget")),
         config.tool_choice if choice is None else settled_choice(config, choice),
         checked_effort(options.get("reasoning_effort")) or config.effort,
@@ -91,9 +95,29 @@ def run_settings(config: AgentConfig, prompt: Prompt, options: RunOptions) -> Ru
     )
 
 
+def turn_settings(
+    config: AgentConfig,
+    conversation_id: str,
+    prompt: Prompt,
+    options: Mapping[str, Any],
+    *,
+    is_first: bool,
+) -> RunSettings:
+    if options.get("conversation_id") not in (None, conversation_id):
+        raise ConfigError("A conversation's turns have its own id as their conversation_id.")
+    settings = run_settings(config, prompt, {**options, "conversation_id": conversation_id})
+    if len(settings.messages) > 1 and not is_first:
+        raise ConfigError("A conversation keeps its own history. Only its first turn takes one.")
+    if any(message.role == "system" for message in settings.messages):
+        raise ConfigError("A conversation holds no system message. Give that as instructions.")
+    return settings
+
+
 def _labels(options: Mapping[str, Any]) -> dict[str, Any]:
     names = ("conversation_id", "user_id")
-    labels: dict[str, Any] = {n: str(options[n]) for n in names if options.get(n) is not None}
+    labels: dict[str, Any] = {
+        n: encodable(str(options[n])) for n in names if options.get(n) is not None
+    }
     if metadata := options.get("metadata"):
         if not isinstance(metadata, Mapping):
             raise ConfigError("metadata must be a dict.")
@@ -101,19 +125,36 @@ def _labels(options: Mapping[str, Any]) -> dict[str, Any]:
     return labels
 
 
-def decisions(options: ResumeOptions) -> tuple[list[str], dict[str, str]]:
-    """The ids that are approved, and those that are denied with their reasons."""
+def decisions(options: Mapping[str, Any]) -> Decisions:
     _refuse_unknown(options, ResumeOptions)
     verdicts, reasons = _by_id(options.get("approve"), True), _by_id(options.get("deny"), "")
     for call_id, verdict in verdicts.items():
-        if not isinstance(verdict, bool):
-            raise ConfigError(f"approve maps {call_id!r} to True or False, not to {verdict!r:.60}.")
+        if not isinstance(verdict, bool | Mapping):
+            raise ConfigError(
+                f"approve maps {call_id!r} to True, False or a dict of arguments, not to "
+                f"{verdict!r:.60}."
+            )
     for call_id, reason in reasons.items():
         if isinstance(reason, bool):
             raise ConfigError(f"deny maps {call_id!r} to a reason. For True or False, use approve.")
-    denied = {call_id: "" for call_id, verdict in verdicts.items() if not verdict}
+    denied = {call_id: "" for call_id, verdict in verdicts.items() if verdict is False}
     denied |= {call_id: encodable(str(reason or "")) for call_id, reason in reasons.items()}
-    return [call_id for call_id, verdict in verdicts.items() if verdict], denied
+    approved = [call_id for call_id, verdict in verdicts.items() if verdict is not False]
+    changed = {
+        i: as_arguments(given) for i, given in verdicts.items() if isinstance(given, Mapping)
+    }
+    return Decisions(approved, denied, changed, bool(options.get("moved")))
+
+
+def as_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
+    """As a model would have sent them, so that they can be stored."""
+    try:
+        call = ToolCall.parse("", "", to_json(dict(given)).decode())
+    except ValueError as error:
+        raise ConfigError(f"A call's arguments must be JSON data: {error}") from None
+    if call.malformed is not None:
+        raise ConfigError(f"A call's arguments must be JSON data, not {call.malformed:.60}.")
+    return call.arguments
 
 
 def _by_id(given: Any, default: object) -> Mapping[str, object]:
@@ -125,8 +166,8 @@ def _by_id(given: Any, default: object) -> Mapping[str, object]:
 
 
 def _refuse_unknown(options: Mapping[str, object], known: Any) -> None:
-    if unknown := options.keys() - known.__optional_keys__:
-        names = ", ".join(sorted(known.__optional_keys__))
+    if unknown := options.keys() - (keys := {"deps", *known.__optional_keys__}):
+        names = ", ".join(sorted(keys))
         raise ConfigError(f"There is no option {min(unknown)!r}. The options are: {names}.")
 
 

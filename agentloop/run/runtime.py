@@ -17,6 +17,7 @@ from ..journal.base import Log
 from ..messages import ToolCall
 from ..request import Listener
 from .effects import Effect
+from .inbox import Inbox
 
 T = TypeVar("T")
 
@@ -59,6 +60,7 @@ class Run:
     publish: Callable[[Event], Awaitable[None]] | None = None
     should_suspend: Callable[[], bool] = lambda: False
     """When true, each agent stops between two commands, to be driven on later."""
+    inbox: Inbox | None = None
 
     def add(self, entry: facts.Entry) -> list[Event]:
         """Queue a fact for the journal and fold it in. No await can come between the two."""

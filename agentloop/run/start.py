@@ -3,27 +3,30 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.budget.ledger import Pool
-from ..core.facts import Started
+from ..core.facts import Ended, Entry, Started
 from ..core.record import Record
 from ..core.resume import resumption
 from ..core.spec import Overrides
 from ..errors import AgentError, ConfigError
 from ..events import Event
 from ..history import Prompt
-from ..journal.base import Journal
+from ..journal.base import Journal, Log
 from ..messages import Message
 from ..result import Result, result_of, returned_or_raised
+from ..util.aio import call_off_loop
 from ..util.run_scope import RunScope
 from ..util.secrets import without_secrets
 from .config import AgentConfig, Choice, Effort
+from .inbox import Inbox
 from .local import LocalRuntime
 from .loop import Loop
-from .options import ResumeOptions, RunOptions, decisions, run_settings
+from .options import RunSettings, decisions, run_settings, turn_settings
 from .runtime import Run
 
 
@@ -31,6 +34,8 @@ class _Live(NamedTuple):
     """The settings of one run that may be live objects, which only memory can keep."""
 
     pool: Pool | None
+    agent: str
+    """The one that the other two are for."""
     tool_choice: Choice
     effort: Effort
 
@@ -39,52 +44,104 @@ class Launch:
     def __init__(self, config: AgentConfig, journal: Journal) -> None:
         self._config, self._journal = config, journal
         self._record: Record | None = None
-        self._output_of = config.output.restore
+        self._output_of: Callable[[Any], Any] = self._restored
         self.publish: Callable[[Event], Awaitable[None]] | None = None
+        self.inbox = Inbox()
 
     def so_far(self) -> Result[Any] | None:
         record = self._record
         return result_of(record, self._output_of) if record and record.states else None
 
-    async def start(self, prompt: Prompt, options: RunOptions) -> Result[Any]:
+    async def start(self, prompt: Prompt, options: Mapping[str, Any]) -> Result[Any]:
         settings = run_settings(self._config, prompt, options)
-        live = _Live(settings.budget.pool, settings.tool_choice, settings.effort)
+        return await self._start(self._config, settings, settings.overrides())
+
+    async def take_turn(
+        self, conversation_id: str, prompt: Prompt, options: Mapping[str, Any]
+    ) -> Result[Any]:
+        """Start a conversation's next turn, once the one before it has stopped."""
+        owner, journal = self._config, self._journal
+        async with journal.hold(conversation_id):
+            earlier, last = await call_off_loop(journal.recall, conversation_id)
+            is_handed_off = last and owner.can_hand_to(last.state.agent)
+            config = owner.member(last.state.agent) if last and is_handed_off else owner
+            settings = turn_settings(config, conversation_id, prompt, options, is_first=not last)
+            _check_deps(owner, settings.deps)
+            if last and not last.is_over:  # no one can approve or resume it from here on
+                async with journal.open(last.run_id, new=False) as log:
+                    log.append(Entry("", time.time(), Ended("cancelled")))
+                    await log.flush()
+                earlier, _ = await call_off_loop(journal.recall, conversation_id)
+            overrides = settings.overrides() | Overrides(
+                turn=last.state.started.turn + 1 if last else 1,
+                agent=config.name,
+                owner=owner.name if config is not owner else "",
+            )
+            return await self._start(config, settings, overrides, earlier)
+
+    async def resume(self, run_id: str, options: Mapping[str, Any]) -> Result[Any]:
+        decided, journal = decisions(options), self._journal
+        conversation_id = await journal.conversation_of(run_id)
+        async with (
+            nullcontext() if conversation_id is None else journal.hold(conversation_id),
+            journal.open(run_id, new=False) as log,
+        ):
+            self._record = record = log.record
+            budget = record.root.budget.overridden_by(options.get("budget"))
+            if entries := resumption(record, self._config.name, decided, budget, time.time()):
+                await self._check_it_is_the_last_turn(run_id, conversation_id)
+                await self._go_on(log, entries, options)
+        return returned_or_raised(record, self._output_of, budget.on_limit)
+
+    async def _start(
+        self,
+        config: AgentConfig,
+        settings: RunSettings,
+        overrides: Overrides,
+        earlier: Sequence[Message] = (),
+    ) -> Result[Any]:
+        live = _Live(settings.budget.pool, config.name, settings.tool_choice, settings.effort)
+        _check_deps(self._config, settings.deps)
         self._check_pool(live.pool)
         async with self._journal.open(settings.run_id, new=True) as log:
             log.live = live
-            run = Run(Record(settings.run_id), log, settings.deps, settings.labels, self.publish)
-            await self._drive(run, live, settings.messages, settings.overrides())
-        return returned_or_raised(run.record, self._output_of)
+            record = Record(settings.run_id, earlier=earlier)
+            run = Run(record, log, settings.deps, settings.labels, self.publish, inbox=self.inbox)
+            await self._drive(run, live, settings.messages, overrides)
+        return returned_or_raised(record, self._output_of)
 
-    async def resume(self, run_id: str, options: ResumeOptions) -> Result[Any]:
-        config, (approve, deny) = self._config, decisions(options)
-        async with self._journal.open(run_id, new=False) as log:
-            self._record = record = log.record
-            budget = record.root.budget.overridden_by(options.get("budget"))
-            moved = options.get("moved", False)
-            if entries := resumption(
-                record, config.name, approve, deny, budget, time.time(), moved
-            ):
-                live = log.live or _Live(config.budget.pool, config.tool_choice, config.effort)
-                if (given := options.get("budget")) and given.sets("pool"):
-                    live = live._replace(pool=given.pool)
-                log.live = live
-                _check_needs(record.root.started, options, live.pool)
-                self._check_pool(live.pool)
-                run = Run(record, log, options.get("deps"), record.root.started.labels)
-                for entry in entries:
-                    run.add(entry)
-                run.publish = self.publish
-                await self._drive(run, live, [], Overrides())
-        return returned_or_raised(record, self._output_of, budget.on_limit)
+    async def _go_on(self, log: Log, entries: list[Entry], options: Mapping[str, Any]) -> None:
+        config, started = self._config, log.record.root.started
+        config.member(log.record.root.agent)  # refused here, before any decision is used up
+        live = log.live or _Live(config.budget.pool, config.name, config.tool_choice, config.effort)
+        if (given := options.get("budget")) and given.sets("pool"):
+            live = live._replace(pool=given.pool)
+        log.live = live
+        _check_needs(started, options, live.pool)
+        self._check_pool(live.pool)
+        run = Run(log.record, log, options.get("deps"), started.labels, inbox=self.inbox)
+        for entry in entries:
+            run.add(entry)
+        run.publish = self.publish
+        await self._drive(run, live, [], Overrides())
+
+    async def _check_it_is_the_last_turn(self, run_id: str, conversation_id: str | None) -> None:
+        if conversation_id is None:
+            return
+        _, last = await call_off_loop(self._journal.recall, conversation_id)
+        if last.run_id != run_id:
+            raise ConfigError(
+                f"The conversation {conversation_id!r} has gone on since run {run_id!r}, which can "
+                "therefore not be resumed."
+            )
 
     async def _drive(
         self, run: Run, live: _Live, messages: Sequence[Message], overrides: Overrides
     ) -> None:
-        config = self._config
-        if (live.tool_choice, live.effort) != (config.tool_choice, config.effort):
-            config = replace(config, tool_choice=live.tool_choice, effort=live.effort)
-        runtime = LocalRuntime(config)
+        first = self._config.member(live.agent)
+        if (live.tool_choice, live.effort) != (first.tool_choice, first.effort):
+            first = replace(first, tool_choice=live.tool_choice, effort=live.effort)
+        runtime = LocalRuntime(self._config, first=first)
         self._record, self._output_of = run.record, runtime.output_of
         try:
             async with RunScope(run.record.run_id, lambda: _is_paused(run.record)):
@@ -97,6 +154,10 @@ class Launch:
             stopped = AgentError(without_secrets(why))
             stopped.result = self.so_far()
             raise stopped from cause
+
+    def _restored(self, answer: str | dict[str, Any]) -> Any:
+        assert self._record
+        return self._config.member(self._record.root.agent).output.restore(answer)
 
     def _check_pool(self, pool: Pool | None) -> None:
         if pool:
@@ -111,7 +172,12 @@ def _is_paused(record: Record) -> bool:
     return bool(record.states) and record.status() == "paused"
 
 
-def _check_needs(started: Started, options: ResumeOptions, pool: Pool | None) -> None:
+def _check_deps(config: AgentConfig, deps: Any) -> None:
+    if config.needs_deps and deps is None:
+        raise ConfigError(f"The agent {config.name!r} has a deps_type, so pass deps= to each run.")
+
+
+def _check_needs(started: Started, options: Mapping[str, Any], pool: Pool | None) -> None:
     """Refuse before any decision is recorded, so that forgetting uses up no approval."""
     if "deps" in started.needs and "deps" not in options:
         raise ConfigError(

@@ -41,6 +41,10 @@ class RunStream(Generic[OutputT]):
         """The run so far, also after leaving early. Its `messages` are valid history."""
         return self._launch.so_far()
 
+    def send(self, text: str) -> None:
+        """Say something more to the agent, from any thread. It hears it before its next request."""
+        self._launch.inbox.put(text)
+
     async def __aenter__(self) -> Self:
         if self._task:
             raise ConfigError("A stream can be entered only once. Call agent.stream again.")
@@ -77,5 +81,6 @@ class RunStream(Generic[OutputT]):
         except Exception as error:
             self._error = error
         finally:
+            self._launch.inbox.take(close=True)
             if not self._channel.full():  # if it is, the reader is not waiting
                 self._channel.put_nowait(None)

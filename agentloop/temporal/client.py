@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, Generic, Unpack
@@ -28,6 +28,7 @@ from ..events import Event
 from ..history import Prompt
 from ..journal.base import id_is_taken
 from ..result import OutputT, Result, result_of, returned_or_raised
+from ..run.inbox import checked_text
 from ..run.options import ResumeOptions, RunOptions, decisions, run_settings
 from ..telemetry.spans import current_traceparent
 from ..thinking import ThinkingPolicy
@@ -43,7 +44,7 @@ _NO_WORKER_YET = (
 _GOING_ON = (WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW)
 
 
-def refuse_pools(agent: Agent[Any], budget: Budget | None = None) -> None:
+def refuse_pools(agent: Agent[Any, Any], budget: Budget | None = None) -> None:
     if (budget and budget.pool) or any(member.budget.pool for member in agent.config().family()):
         raise ConfigError("A Pool lives in one process. On Temporal, give each run its own limits.")
 
@@ -58,7 +59,7 @@ class TemporalAgent(Generic[OutputT]):
 
     def __init__(
         self,
-        agent: Agent[OutputT],
+        agent: Agent[OutputT, Any],
         client: Client,
         *,
         task_queue: str = "agentloop",
@@ -108,7 +109,15 @@ class TemporalAgent(Generic[OutputT]):
 
     async def result(self, run_id: str) -> Result[OutputT]:
         """Wait until a run ends or pauses."""
-        return returned_or_raised(await self._settled(run_id), self._agent.output.restore)
+        record = await self._settled(run_id)
+        return returned_or_raised(record, self._output_of(record))
+
+    async def send(self, run_id: str, text: str) -> None:
+        """Say something more to a run that is under way."""
+        with _plain_errors(run_id):
+            await self._client.get_workflow_handle(run_id).execute_update(
+                "send", checked_text(text)
+            )
 
     def events(self, run_id: str) -> AsyncIterator[Event]:
         """A run's events from its start, until it ends or pauses. Replies come whole."""
@@ -119,10 +128,9 @@ class TemporalAgent(Generic[OutputT]):
         record, handle = await self._settled(run_id), self._client.get_workflow_handle(run_id)
         budget = record.root.budget.overridden_by(options.get("budget"))
         self._refuse_what_cannot_travel(options.get("deps"), budget)
-        name, (approve, deny) = self._agent.name, decisions(options)
-        moved = options.get("moved", False)
-        if not resumption(record, name, approve, deny, budget, 0, moved):
-            return returned_or_raised(record, self._agent.output.restore, budget.on_limit)
+        name, decided = self._agent.name, decisions(options)
+        if not resumption(record, name, decided, budget, 0):
+            return returned_or_raised(record, self._output_of(record), budget.on_limit)
         with _plain_errors(run_id):
             if (await handle.describe()).status not in _GOING_ON:
                 raise AgentError(
@@ -130,9 +138,12 @@ class TemporalAgent(Generic[OutputT]):
                     "messages as history."
                 )
             await handle.execute_update(
-                "resume", pack(Resumption(name, approve, deny, budget.settings, moved))
+                "resume", pack(Resumption.of(name, decided, budget.settings))
             )
         return await self.result(run_id)
+
+    def _output_of(self, record: Record) -> Callable[[Any], Any]:
+        return self._agent.config().member(record.root.agent).output.restore
 
     def _refuse_what_cannot_travel(self, deps: object, budget: Budget) -> None:
         refuse_pools(self._agent, budget)
@@ -166,7 +177,7 @@ class TemporalAgent(Generic[OutputT]):
             await handle.result()
         except WorkflowFailureError as failure:
             error = AgentError(f"Run {record.run_id!r} stopped: {failure.cause}")
-            error.result = result_of(record, self._agent.output.restore) if record.states else None
+            error.result = result_of(record, self._output_of(record)) if record.states else None
             raise error from failure
 
     async def _page(self, record: Record) -> Page:

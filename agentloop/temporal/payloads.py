@@ -10,6 +10,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import TypeAdapter
 
 from ..core.facts import Entry
+from ..core.resume import Decisions
 from ..core.spec import Overrides
 from ..journal.codec import dump_fact, load_fact
 from ..messages import Message, ToolCall
@@ -30,6 +31,15 @@ class Resumption:
     deny: dict[str, str]
     budget: dict[str, Any]
     moved: bool = False
+    arguments: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, agent: str, given: Decisions, budget: dict[str, Any]) -> Resumption:
+        return cls(agent, given.approve, given.deny, budget, given.moved, given.arguments)
+
+    @property
+    def decisions(self) -> Decisions:
+        return Decisions(self.approve, self.deny, self.arguments, self.moved)
 
 
 @dataclass
@@ -54,6 +64,8 @@ class Target:
     """The calls that lead from it to a sub-agent."""
     need_price: bool
     traceparent: str
+    callers: list[str] = field(default_factory=list)
+    """The agent that made each of those calls, since any may have been handed off to."""
 
 
 @dataclass

@@ -87,7 +87,8 @@ class WorkflowRuntime:
 
     def for_sub_agent(self, call: ToolCall) -> WorkflowRuntime:
         route = [*self._target.route, ToolCall(call.id, call.name)]
-        return WorkflowRuntime(replace(self._target, route=route), self._heartbeat)
+        callers = [*self._target.callers, self._spec.name]
+        return WorkflowRuntime(replace(self._target, route=route, callers=callers), self._heartbeat)
 
     @asynccontextmanager
     async def observed(

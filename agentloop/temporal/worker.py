@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 from temporalio import activity
@@ -27,7 +28,7 @@ from .workflow import AgentWorkflow
 
 def create_worker(
     client: Client,
-    agents: Sequence[Agent[Any]],
+    agents: Sequence[Agent[Any, Any]],
     *,
     task_queue: str = "agentloop",
     deps: Any = None,
@@ -47,7 +48,7 @@ def create_worker(
 
 
 class _Activities:
-    def __init__(self, client: Client, agents: Sequence[Agent[Any]], deps: Any) -> None:
+    def __init__(self, client: Client, agents: Sequence[Agent[Any, Any]], deps: Any) -> None:
         self._client, self._deps = client, deps
         self._agents = {agent.name: agent for agent in agents}
         if len(self._agents) < len(agents):
@@ -60,8 +61,8 @@ class _Activities:
     ) -> bytes:
         runtime, effect, gives = self._runtime(target), unpack(payload, kind), result_type(kind)
         effect.context.deps = self._deps
-        # This worker may not have met the agent yet.
-        await runtime.perform(effects.Describe(effect.context, target.need_price))
+        if not isinstance(effect, effects.Describe):  # this worker may not have met the agent yet
+            await runtime.act_for(effect.context.agent).get_ready(target.need_price)
         result = await runtime.perform(effect)
         if len(packed := pack(result, gives)) <= LARGEST_PAYLOAD:
             return packed
@@ -92,7 +93,8 @@ class _Activities:
                 f"This worker has no agent {target.agent!r}. Pass it to create_worker."
             )
         runtime = LocalRuntime(self._agents[target.agent].config())
-        for call in target.route:
+        for call, caller in zip(target.route, target.callers or repeat(""), strict=False):
+            runtime.act_for(caller)
             runtime = runtime.for_sub_agent(call)
         return runtime
 

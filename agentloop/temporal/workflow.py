@@ -8,7 +8,7 @@ from temporalio import workflow
 from temporalio.exceptions import ApplicationError
 
 from ..core.budget.limits import Budget
-from ..core.facts import Entry
+from ..core.facts import Entry, Sent
 from ..core.record import Record
 from ..core.resume import resumption
 from ..errors import AgentError, ConfigError
@@ -87,9 +87,7 @@ class AgentWorkflow:
 
     def _entries_for(self, asked: Resumption) -> list[Entry]:
         budget, now = Budget(**asked.budget), workflow.time()
-        return resumption(
-            self._record, asked.agent, asked.approve, asked.deny, budget, now, asked.moved
-        )
+        return resumption(self._record, asked.agent, asked.decisions, budget, now)
 
     @workflow.query
     def page(self, start: int) -> bytes:
@@ -100,6 +98,15 @@ class AgentWorkflow:
         for entry in self._entries_for(unpack(payload, Resumption)):
             self._record.add(entry)
             self._stopped = False
+
+    @workflow.update
+    def send(self, text: str) -> None:
+        self._record.add(Entry("", workflow.time(), Sent(text)))
+
+    @send.validator
+    def _check_send(self, text: str) -> None:
+        if not self._record.states or self._record.root.ended:
+            raise ConfigError(f"Run {self._record.run_id!r} is not under way.")
 
     @resume.validator
     def _check_resume(self, payload: bytes) -> None:

@@ -63,7 +63,10 @@ class BaseTool:
         retry: Any = None,
         folder: str | os.PathLike[str] = "",
         on_demand: bool | None = False,
+        enabled: Callable[[RunContext], bool | Awaitable[bool]] | None = None,
     ) -> None:
+        if not (enabled is None or callable(enabled)):
+            raise ConfigError("enabled is a function of the RunContext.")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", schema.name):
             raise ConfigError(
                 f"{schema.name!r} cannot name a tool: use up to 64 ASCII letters, digits, _ and -, "
@@ -71,7 +74,7 @@ class BaseTool:
             )
         check_positive("timeout", timeout, whole=False)
         check_positive("max_characters", max_characters, whole=True)
-        self.name, self.requires_approval = schema.name, requires_approval
+        self.name, self.requires_approval, self.enabled = schema.name, requires_approval, enabled
         self.timeout, self.max_characters, self.on_demand = timeout, max_characters, on_demand
         self.retry: BaseRetrying | None = None if retry is None else checked_policy(retry)
         where = os.path.realpath(folder) if folder else ""
@@ -105,6 +108,8 @@ class Options(TypedDict, total=False):
     """Where it acts, if not in the working directory. An approval is good only for that folder."""
     on_demand: bool | None
     """The model sees only its name until it loads it. None means: if there are many such tools."""
+    enabled: Callable[[RunContext], bool | Awaitable[bool]] | None
+    """Asked before each step. A tool that is off is neither offered nor run."""
 
 
 class Tool(BaseTool, Generic[P, R]):

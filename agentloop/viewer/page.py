@@ -129,10 +129,11 @@ def _overview(run: Timeline) -> Html:
 
 def _agent(run: Timeline, anchor: str) -> Html:
     count, ended = len(run.steps), run.state.ended
-    steps = (
-        _step(step, number, f"{anchor}-{number}", count <= _OPEN_UP_TO_STEPS or number == count)
-        for number, step in enumerate(run.steps, 1)
-    )
+    steps = []
+    for number, step in enumerate(run.steps, 1):
+        is_open = count <= _OPEN_UP_TO_STEPS or number == count
+        steps += [tag("p", "faint", news) for news in step.after]
+        steps.append(_step(step, number, f"{anchor}-{number}", is_open))
     failure = tag("p", "failure", ended.message) if ended and ended.message else None
     return tag("div", "steps", *steps, *map(_recovery, run.last_recoveries), failure)
 

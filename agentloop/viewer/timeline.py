@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from ..core import facts
@@ -40,6 +42,8 @@ class Step:
     text: str = ""
     calls: dict[str, Call] = field(default_factory=dict)
     accepted: bool = False
+    after: list[str] = field(default_factory=list)
+    """What changed the run's course just before it: the user's messages, or a hand-off."""
 
 
 @dataclass
@@ -55,11 +59,12 @@ class Timeline:
 
 
 def timeline(source: Record) -> Timeline:
-    record, agents = Record(source.run_id), dict[str, Timeline]()
-    calls: dict[str, Call] = {}
+    record, agents = Record(source.run_id, earlier=source.earlier), dict[str, Timeline]()
+    calls, news = dict[str, Call](), defaultdict[str, list[str]](list)
     for entry in source.entries:
         path, at, fact = entry
         unreported = agents[path].last_recoveries if path in agents else []
+        news[path] += _news(record, entry)
         record.add(entry)
         state = record.states[path]
         steps = agents.setdefault(path, Timeline(state, source.status(path))).steps
@@ -69,6 +74,7 @@ def timeline(source: Record) -> Timeline:
             case facts.Requested():
                 if not steps or steps[-1].accepted:
                     steps.append(Step())
+                steps[-1].after += news.pop(path)
                 is_summary = fact.summary_before is not None
                 steps[-1].attempts.append(
                     Attempt(fact.max_tokens, at, is_summary, unreported, fact.trial)
@@ -86,12 +92,23 @@ def timeline(source: Record) -> Timeline:
     return agents[""]
 
 
+def _news(record: Record, entry: facts.Entry) -> list[str]:
+    match entry.fact:
+        case facts.Heard():
+            return [f"The user said: {each.content}" for each in record.states[entry.path].unheard]
+        case facts.HandedOff(agent, model):
+            return [f"Handed off to {agent} on {model}"]
+    return []
+
+
 def _add_to_calls(calls: dict[str, Call], fact: facts.Fact, at: float) -> None:
     match fact:
         case facts.Held(call_id):
             calls[call_id].approval = "awaits approval"
         case facts.Decided(call_id, approved) if calls[call_id].approval:
             calls[call_id].approval = "approved" if approved else "denied"
+            if fact.arguments is not None:
+                calls[call_id].approval += f" with {json.dumps(fact.arguments, ensure_ascii=False)}"
         case facts.ToolStarted(call_id):
             calls[call_id].at = at
         case facts.ToolFinished(call_id, content, is_error):

@@ -154,3 +154,19 @@ def test_an_earlier_conversation_is_taken_up_with_a_recap(serve, project):
         enter("More?", "No file was changed.")
         expect("% of 9")
     assert "About cats." in str(server.requests[2]) and "dogs" not in str(server.requests[2])
+
+
+def test_typing_steers_a_task_and_a_command_waits_for_its_end(serve, project):
+    slowly = say("Done.", reasoning=" ".join(map(str, range(100))))
+    slowly.pace = 0.05
+    server = serve([slowly, say("Tabs it is.")])
+    with terminal(server, cwd=project) as (_, expect, enter):
+        enter("Format it", "5 6 7")
+        expect("", "Use ")
+        expect("Enter sends this", "tabs\r")
+        expect("20 21", "/effort\r")
+        assert "Tabs it is." in expect("The effort is the default.")
+    assert [each["content"] for each in server.requests[1]["messages"][-2:]] == [
+        "Done.",
+        "Use tabs",
+    ]

@@ -323,3 +323,37 @@ def test_images_too_large_to_travel_together_are_taken_out_oldest_first(serve, o
     assert "removed to save room" in first
     assert "removed" not in second
     assert scan(2).url in str(server.requests[-1])
+
+
+def test_hand_offs_run_settings_changed_arguments_and_steering(serve, on_temporal):
+    paid = []
+
+    @tool(requires_approval=True, enabled=lambda context: context.deps == "shop")
+    def pay(euros: int) -> None:
+        paid.append(euros)
+
+    slowly = say("It is paid, in dollars.")
+    slowly.pace = 0.4
+    steps = [
+        call("transfer_to_billing"),
+        call("clerk", {"task": "Pay."}, id="c"),
+        call("pay", {"euros": 9}, id="p"),
+    ]
+    server = serve([*map(use, steps), say("Paid."), slowly, say("In euros.")])
+    clerk = Agent(model(server), name="clerk", tools=[pay]).as_tool("clerk", "Pays.")
+    billing = Agent(
+        model(server), name="billing", tools=[clerk], instructions=lambda c: f"Of {c.deps}."
+    )
+
+    async def work(remote, _):
+        run_id = (await remote.run("Pay.")).run_id
+        with pytest.raises(ConfigError, match="do not fit"):
+            await remote.resume(run_id, approve={"c/p": {"euros": "five"}})
+        resuming = asyncio.create_task(remote.resume(run_id, approve={"c/p": {"euros": 5}}))
+        await asyncio.to_thread(until, lambda: len(server.requests) >= 4)
+        await remote.send(run_id, "Say it in euros.")
+        return await resuming
+
+    result = on_temporal(Agent(model(server), handoffs=[billing]), work, deps="shop")
+    assert (result.agent, paid, result.messages[-2].content) == ("billing", [5], "Say it in euros.")
+    assert server.requests[1]["messages"][0]["content"] == "Of shop."

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 
 from ...request import Reply
-from .. import facts, prompts
 from ..snapshot import Snapshot
 from ..trials import after_pause, after_trial
 from .actions import Verdict, close_thought, exhausted, partial_answer, recover
@@ -23,7 +22,7 @@ def judge(snapshot: Snapshot) -> Verdict:
     if reply.fault and not (trial and reply.fault.kind == "bad_call"):
         return after_fault(snapshot, reply.fault)
     if (before := state.request.summary_before) is not None:
-        return facts.Compacted("summary", before, reply.text.strip() or prompts.NO_SUMMARY)
+        return state.context.summary(before, reply.text.strip())
     if reply.hung_up == "seconds":
         return _after_time_ran_out(snapshot)
     if state.prompt_dropped:

@@ -1,6 +1,7 @@
 """Decide when and how the outgoing conversation shrinks to fit the context."""
 
 import math
+from dataclasses import replace
 
 from ...messages import Message
 from ...request import Request
@@ -29,7 +30,7 @@ def fit_context(snapshot: Snapshot, fixed: int) -> Command | None:
         return None
     estimate_per_token = (context.estimated_tokens + fixed + carried) / prompt
     if mask := context.plan_mask((prompt - min(most, window / 2)) * estimate_per_token):
-        return mask
+        return replace(mask, spared=len(context.messages) - mask.before)
     worthwhile = max(window / 5 * estimate_per_token, WORTH_SUMMARISING)
     if before := context.plan_summary(window * _MOST_SUMMARISED * estimate_per_token, worthwhile):
         return _plan_summary(snapshot, before)
@@ -40,11 +41,10 @@ def fit_context(snapshot: Snapshot, fixed: int) -> Command | None:
 
 def _plan_summary(snapshot: Snapshot, before: int) -> Command:
     state = snapshot.state
-    messages = (
-        *snapshot.spec.system,
-        *state.context.messages[:before],
-        Message("user", prompts.SUMMARISE),
-    )
+    old = state.context.messages[:before]
+    has_turns = sum(message.role == "user" for message in old) > 1
+    asking = Message("user", prompts.SUMMARISE_TURNS if has_turns else prompts.SUMMARISE)
+    messages = (*snapshot.spec.system, *old, asking)
     estimate = sum(message.estimated_tokens for message in messages)
     prompt = snapshot.prompt_tokens(estimate - state.context.estimated_tokens)
     limit = int(min(snapshot.window / 12, snapshot.window - prompt, 2048, snapshot.ceiling))
@@ -52,7 +52,7 @@ def _plan_summary(snapshot: Snapshot, before: int) -> Command:
         snapshot.affordable(snapshot.room.share, 3 * prompt) >= limit + snapshot.answer_reserve()
     )
     if state.stop_reason or limit < 64 or not affordable:
-        return facts.Compacted("summary", before, prompts.NO_SUMMARY)
+        return state.context.summary(before)
     request = Request(
         messages=messages,
         max_tokens=limit,

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 from ...messages import Message
 from ...request import PLAIN_TEMPLATE
-from ...util.text import clip, leaves, with_strings
 from .. import prompts
 from ..facts import Compacted, Requested
+from .call_ids import CallIds
 from .estimate import LARGEST_TEMPLATE, Count, was_dropped
+from .shrink import clippable, clipped, masked, not_summarised, without_reasoning
 
 FULL_ENOUGH = 0.75
 """The share of a window that a prompt may take. The rest is for the reply."""
@@ -27,10 +28,32 @@ class Context:
     estimated_tokens: int = 0
     sent: int = 0
     """How many of the messages an earlier step was sent."""
+    earlier: int = 0
+    """How many of the messages come before this run's prompt."""
     largest_count: int = 0
     _last: Count | None = None
+    _notes: str = ""
+    _ids: CallIds = field(default_factory=CallIds)
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], earlier: int) -> Context:
+        """A history as it goes out, after the compactions that it is marked with."""
+        context, mask_at, summary_at = cls(earlier=earlier), 0, 0
+        for position, message in enumerate(messages):
+            context.append(message)
+            mask_at = position if message.masks_earlier else mask_at
+            summary_at = position if message.summary else summary_at
+        if mask_at:
+            context.compact(Compacted("mask", mask_at))
+        if summary_at:
+            context.compact(context.summary(summary_at, messages[summary_at].summary))
+        return context
 
     def append(self, message: Message) -> None:
+        message = self._ids.made_unique(message)
+        if message.is_partial:
+            content = f"{message.content}\n\n{prompts.STOPPED_HERE}".lstrip()
+            message = replace(message, content=content)
         self.messages.append(message)
         self.estimated_tokens += message.estimated_tokens
         if self._last:
@@ -67,12 +90,15 @@ class Context:
             self._mask_reasoning(fact.before)
             return
         if fact.how == "mask":
-            old = [_masked(message) for message in old]
+            old = [masked(message) for message in old]
         elif fact.how == "clip":
-            old = [_clipped(message, fact.characters) for message in old]
+            old = [clipped(m, fact.characters, i < fact.earlier) for i, m in enumerate(old)]
         else:
             # The notes join a turn of the model's, so tool text never speaks as the user.
-            old = [message for message in old if message.role in ("system", "user")]
+            stay = not_summarised(old, fact.earlier)
+            self.earlier -= sum(i not in stay for i in range(min(self.earlier, len(old))))
+            old = [message for position, message in enumerate(old) if position in stay]
+            self._notes = "" if fact.summary == prompts.NO_SUMMARY else fact.summary
             content = f"{prompts.SUMMARY_HEAD}{fact.summary}\n\n{new[0].content}".rstrip()
             thought = new[0].reasoning
             if thought and thought.stands_for_its_message:
@@ -87,10 +113,19 @@ class Context:
             last.reshaped = True
         self.messages, self.estimated_tokens = kept, estimate
 
+    def summary(self, before: int, notes: str = "") -> Compacted:
+        """With no new notes, the old ones stay, and the next turn may try again."""
+        if notes:
+            spared = len(self.messages) - before
+            return Compacted("summary", before, notes, earlier=self.earlier, spared=spared)
+        old = self._notes.removesuffix(prompts.NO_LATER_SUMMARY)
+        notes = old + prompts.NO_LATER_SUMMARY if old else prompts.NO_SUMMARY
+        return Compacted("summary", before, notes, earlier=self.earlier)
+
     def _mask_reasoning(self, before: int) -> None:
         last = self._last
         for position, message in enumerate(self.messages[:before]):
-            lighter = _without_reasoning(message)
+            lighter = without_reasoning(message)
             saved = message.estimated_tokens - lighter.estimated_tokens
             self.messages[position] = lighter
             self.estimated_tokens -= saved
@@ -118,18 +153,21 @@ class Context:
         for position, message in enumerate(self.messages[: self._last_step()], 1):
             if saved >= excess:
                 break
-            if (masked := _masked(message)) is not message:
-                saved, before = saved + message.estimated_tokens - masked.estimated_tokens, position
+            if (lighter := masked(message)) is not message:
+                saved, before = (
+                    saved + message.estimated_tokens - lighter.estimated_tokens,
+                    position,
+                )
         return Compacted("mask", before) if before else None
 
     def plan_mask_of_all(self) -> Compacted | None:
         """The last step too, when nothing less leaves room for an answer."""
-        can_shrink = any(_masked(message) is not message for message in self.messages)
+        can_shrink = any(masked(message) is not message for message in self.messages)
         return Compacted("mask", len(self.messages)) if can_shrink else None
 
     def plan_summary(self, most: float, worthwhile: float) -> int | None:
         """Where to cut, so that `most` tokens or fewer are summarised and `worthwhile` freed."""
-        total = freed = 0
+        total = freed = last_asked = 0
         cut = None
         for position, message in enumerate(self.messages[: self._last_step() + 1]):
             if message.role == "assistant" and freed >= worthwhile:
@@ -137,16 +175,21 @@ class Context:
                     break
                 cut = position
             total += message.estimated_tokens
-            freed += message.estimated_tokens if message.role in ("assistant", "tool") else 0
+            if message.role == "user":  # a cut keeps the last one before it, and this run's own
+                freed += last_asked
+                last_asked = message.estimated_tokens if position < self.earlier else 0
+            elif message.role != "system":
+                freed += message.estimated_tokens
         return cut
 
     def plan_clip(self, excess: float) -> Compacted | None:
-        """Shorten the longest results, traces and arguments, by half at most at a time."""
-        longest = max(map(_clippable, self.messages), default=0)
+        """Shorten the longest results, traces and arguments and old words, by half at most."""
+        lengths = (clippable(m, i < self.earlier) for i, m in enumerate(self.messages))
+        longest = max(lengths, default=0)
         if longest <= _SHORTEST_CLIP:
             return self._plan_image_mask()
         characters = max(_SHORTEST_CLIP, longest // 2, longest - int(excess * 3) - 100)
-        return Compacted("clip", len(self.messages), characters=characters)
+        return Compacted("clip", len(self.messages), characters=characters, earlier=self.earlier)
 
     def _plan_image_mask(self) -> Compacted | None:
         """An image cannot be shortened, so the oldest result that has one goes whole."""
@@ -158,39 +201,6 @@ class Context:
     def _last_step(self) -> int:
         positions = range(len(self.messages) - 1, -1, -1)
         return next((i for i in positions if self.messages[i].role == "assistant"), 0)
-
-
-def _masked(message: Message) -> Message:
-    mask = prompts.MASKED_RESULT
-    if message.role == "tool" and (message.images or len(message.content) > 2 * len(mask)):
-        return replace(message, content=mask, images=())
-    return _without_reasoning(message)
-
-
-def _without_reasoning(message: Message) -> Message:
-    if (thought := message.reasoning) and (thought.text or thought.opaque):
-        return replace(message, reasoning=replace(thought, text="", opaque=None))
-    return message
-
-
-def _clippable(message: Message) -> int:
-    if message.role != "assistant":
-        return len(message.content) if message.role == "tool" else 0
-    thought = message.reasoning
-    texts = [v for c in message.tool_calls for v in leaves(c.arguments) if isinstance(v, str)]
-    return max(map(len, [thought.text if thought and not thought.opaque else "", *texts]))
-
-
-def _clipped(message: Message, characters: int) -> Message:
-    if _clippable(message) <= characters:
-        return message
-    shorten = partial(clip, limit=characters)
-    if message.role == "tool":
-        return replace(message, content=shorten(message.content))
-    if (thought := message.reasoning) and not thought.opaque:
-        thought = replace(thought, text=shorten(thought.text))
-    calls = (replace(c, arguments=with_strings(c.arguments, shorten)) for c in message.tool_calls)
-    return replace(message, reasoning=thought, tool_calls=tuple(calls))
 
 
 def _reasoning_estimate(messages: list[Message]) -> int:

@@ -143,7 +143,7 @@ class Project(Toolkit):
     def report(self, result: Result[Any]) -> Report:
         """What a run changed up to its end. Later changes are not its own."""
         start, passed = self._start(result.run_id), self._snapshots.load(f"passed {result.run_id}")
-        has_ended = result.status in ("completed", "wrapped_up", "failed")
+        has_ended = result.status in ("completed", "wrapped_up", "failed", "cancelled")
         end = self._end_of(result.run_id) if has_ended else self._snapshots.take(start)
         paths = start.changed_in(end)
         return Report(
