@@ -17,7 +17,7 @@ from ..journal.sqlite import RunSummary
 from ..messages import Recovery
 from ..util.text import counted, printable
 from ..viewer import render_page
-from ..viewer.timeline import Timeline, describe_recovery, describe_usage, timeline
+from ..viewer.timeline import Call, Timeline, describe_recovery, describe_usage, timeline
 from .options import find_run, journal_from, journal_option
 from .terminal import Terminal
 
@@ -126,16 +126,20 @@ def _print(terminal: Terminal, run: Timeline, indent: str, full: bool) -> None:
         if step.text:
             terminal.line(step.text, "", inner)
         for call in step.calls.values():
-            arguments = json.dumps(call.call.arguments, ensure_ascii=False)
-            terminal.line(f"→ {call.call.name} {arguments} {call.approval}".rstrip(), "cyan", inner)
-            if call.agent:
-                _print(terminal, call.agent, inner + "│ ", full)
-            if call.result is not None and full:
-                terminal.line(f"← {call.result}", "red" if call.is_error else "", inner)
-            elif call.result is not None:
-                terminal.excerpt(call.result, "red" if call.is_error else "", inner)
+            _print_call(terminal, call, inner, full)
     for recovery in run.last_recoveries:
         tell(recovery)
     if state.ended and state.ended.message:
         terminal.line(state.ended.message, "red", indent)
     terminal.line(f"{run.status.replace('_', ' ')} · {describe_usage(state.usage)}", "bold", indent)
+
+
+def _print_call(terminal: Terminal, call: Call, indent: str, full: bool) -> None:
+    arguments = json.dumps(call.call.arguments, ensure_ascii=False)
+    terminal.line(f"→ {call.call.name} {arguments} {call.approval}".rstrip(), "cyan", indent)
+    if call.agent:
+        _print(terminal, call.agent, indent + "│ ", full)
+    if call.result is not None and full:
+        terminal.line(f"← {call.result}", "red" if call.is_error else "", indent)
+    elif call.result is not None:
+        terminal.excerpt(call.result, "red" if call.is_error else "", indent)

@@ -274,12 +274,15 @@ class State:
         if reply.reasoning:
             self.traces.append(("" if is_joined or not self.traces else "\n\n") + reply.reasoning)
 
+    def _follow_trials(self, remedy: str) -> None:
+        self.turn.trial = next((each for each in get_args(Trial) if each == remedy), None)
+        if self.reply and self.request and self.request.trial:
+            self.turn.trials.note(self.request.trial, self.reply)
+
     def _recover(self, fact: facts.Recovered) -> None:
         turn, cause, remedy = self.turn, fact.recovery.cause, fact.recovery.remedy
         if cause in ROUTINE:
-            turn.trial = next((each for each in get_args(Trial) if each == remedy), None)
-            if self.reply and self.request and self.request.trial:
-                turn.trials.note(self.request.trial, self.reply)
+            self._follow_trials(remedy)
         else:
             self.recoveries.append(fact.recovery)
         turn.tried[cause, remedy] += 1

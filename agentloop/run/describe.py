@@ -42,8 +42,7 @@ class LiveAgent:
 
     async def spec(self, context: RunContext, asked_for: Collection[str]) -> AgentSpec:
         config, context = self.config, replace(context, agent=self.config.name)
-        switched = [tool for tool in self._found if tool.enabled]
-        off = {t.name for t in switched if t.enabled and not await call_on_loop(t.enabled, context)}
+        off = {tool.name for tool in self._found if not await _is_on(tool, context)}
         unloaded = self._offer([t for t in self._found if t.name not in off]) - set(asked_for)
         choice = config.tool_choice
         return AgentSpec(
@@ -66,13 +65,16 @@ class LiveAgent:
             confidence=confidence_of(config.effort),
             has_briefing=any(overrides(each, "briefing") for each in self.toolkits),
             checks_work=any(overrides(each, "check") for each in self.toolkits),
-            tools_may_change=bool(config.tool_sources or unloaded or switched)
-            or callable(config.instructions),
+            tools_may_change=bool(unloaded) or self._may_change(),
         )
 
     def checked_choice(self, choice: object) -> str:
         output = self.config.output.schema
         return checked_choice(choice, [*self.tools, *([output.name] if output else [])])
+
+    def _may_change(self) -> bool:
+        has_switches = any(tool.enabled for tool in self._found)
+        return bool(self.config.tool_sources) or has_switches or callable(self.config.instructions)
 
     def _offer(self, tools: list[BaseTool]) -> set[str]:
         """Returns the names of those that are loaded on demand."""
@@ -87,3 +89,7 @@ class LiveAgent:
             raise ConfigError(f"An instructions function returns text, not {own!r:.40}.")
         added = [await each.instructions() for each in self.toolkits]
         return encodable("\n\n".join(filter(None, [own, *added])))
+
+
+async def _is_on(tool: BaseTool, context: RunContext) -> bool:
+    return not tool.enabled or bool(await call_on_loop(tool.enabled, context))
