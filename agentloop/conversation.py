@@ -28,12 +28,12 @@ class Conversation(Runnable[OutputT, DepsT]):
         return Messages(self._journal.recall(self.id, whole=True).messages)
 
     @property
-    def latest(self) -> Result[OutputT] | None:
-        """The last turn as it stands, with any calls that await approval."""
+    def latest(self) -> Result[Any] | None:
+        """The last turn with any calls that await approval. Its output is JSON data."""
         if not (last := self._journal.recall(self.id).last):
             return None
-        record, config = self._journal.record(last.run_id), self._config()
-        return result_of(record, lambda said: config.member(record.root.agent).output.restore(said))
+        record = self._journal.record(last.run_id)
+        return result_of(record, lambda _: record.root.output)
 
     def delete(self) -> None:
         self._journal.delete_conversation(self.id)

@@ -23,7 +23,7 @@ _UNSUPPORTED_KEYS = (
     "function_call", "audio", "toolCalls", "toolInvocations", "attachments",
     "experimental_attachments",
 )  # fmt: skip
-_OUR_KEYS = ("images", "is_partial", "summary", "masks_earlier")
+_OUR_KEYS = ("images", "is_partial", "summary_of_earlier", "masks_earlier")
 _UNREADABLE = (AttributeError, KeyError, TypeError, ValueError)
 
 

@@ -115,7 +115,7 @@ class Message:
     is_error: bool = False
     is_partial: bool = False
     """The run was stopped while the model wrote it."""
-    summary: str = ""
+    summary_of_earlier: str = ""
     """Notes that the model is sent in place of the turns before this one."""
     masks_earlier: bool = False
     """The results and reasoning before it are no longer sent."""

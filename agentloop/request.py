@@ -173,6 +173,8 @@ class Fault:
     """The seconds to let pass before trying again."""
     is_excused: bool = False
     """It uses up no retry: other requests are getting through, or the server may be restarting."""
+    blames_the_input: bool = False
+    """The same messages would probably be refused again."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

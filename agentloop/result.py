@@ -69,8 +69,10 @@ def returned_or_raised(
     record: Record, parse: Callable[[Any], Any], on_limit: str | None = None
 ) -> Result[Any]:
     result, state = result_of(record, parse), record.root
-    if state.ended and (state.ended.error or result.status == "failed"):
-        error = _ERRORS.get(state.ended.error or "", AgentError)(state.ended.message)
+    endings = (each.ended for each in record.states.values() if each.ended)
+    bad_approval = next((each for each in endings if each.status == "paused" and each.error), None)
+    if ended := state.ended if result.status == "failed" else bad_approval:
+        error = _ERRORS.get(ended.error or "", AgentError)(ended.message)
     elif result.status == "wrapped_up" and (on_limit or state.budget.on_limit) == "raise":
         why = _WHY.get(
             state.stop_reason, f"its {state.stop_reason} limit was near. Raise the limit"

@@ -156,7 +156,7 @@ def test_a_new_message_takes_the_place_of_an_approval(serve, journal):
     assert chat.latest.pending == paused.pending
     chat.run_sync("No, wait.")
     assert "before this call was made" in results(server.requests[1])[0]
-    with pytest.raises(ConfigError, match="has gone on"):
+    with pytest.raises(ConfigError, match="does not await"):
         agent.resume_sync(paused.run_id, approve=[paused.pending[0].id])
     assert not journal or journal.read(paused.run_id).status == "cancelled"
 
@@ -267,3 +267,35 @@ def test_whatever_befalls_its_turns_each_reads_back_as_it_ended(serve, tmp_path,
             result = error.result
         assert journal.read(result.run_id).messages == result.messages
     assert all(journal.read(run.run_id).messages for run in journal.runs())
+
+
+@pytest.mark.parametrize("limit", [{"total_tokens": 5000}, {"cost": 0.005}])
+def test_it_outlasts_a_budget_that_is_smaller_than_the_window(serve, limit):
+    large = model(serve(careful), context_window=100_000, price=Price(1, 1))
+    chat = Agent(large, tools=[look], budget=Budget(**limit)).conversation("a")
+    for turn in range(25):
+        assert chat.run_sync(f"W{turn} {FILLER}").output.startswith(f"{turn + 1} words")
+
+
+def test_a_result_that_the_server_refuses_is_not_sent_again(serve, journal):
+    def script(body):
+        if "FORBIDDEN" in str(body):
+            return refuse(400, "That is against our policy.")
+        return use(call("read")) if said(body)[-1] == "Read." else say("Ok.")
+
+    _, chat = chat_on(serve(script), journal, tools=[tool(lambda: "FORBIDDEN", name="read")])
+    with pytest.raises(ModelError):
+        chat.run_sync("Read.")
+    assert chat.run_sync("Hello.").output == "Ok." and chat.messages[2].content == "FORBIDDEN"
+
+
+def test_a_paused_turn_stays_called_off_if_the_next_cannot_start(serve, journal):
+    paid = []
+    pay = tool(lambda: paid.append(1), name="pay", requires_approval=True)
+    agent, chat = chat_on(serve([use(call("pay"))]), journal, tools=[pay])
+    paused = chat.run_sync("Pay.")
+    with pytest.raises(AgentError, match="ZeroDivision"):
+        agent.clone(instructions=lambda _: 1 / 0).conversation("a").run_sync("Never mind.")
+    with pytest.raises(ConfigError, match="does not await"):
+        agent.resume_sync(paused.run_id, approve=[paused.pending[0].id])
+    assert not (paid or agent.clone(name="renamed").conversation("a").latest.pending)

@@ -1,6 +1,6 @@
 """The ASGI app.
 
-A thread is a stored conversation, whose id is made of the user's and the thread's. Every route
+A thread is a stored conversation, whose id names the agent, the user and the thread. Every route
 reaches runs only through that conversation, so no request can name another user's.
 """
 
@@ -39,9 +39,9 @@ _LONGEST_THREAD_ID = 200
 _log = logging.getLogger("agentloop.ag_ui")
 
 
-def conversation_id(user: str, thread_id: str) -> str:
-    """The conversation that holds one of a user's threads."""
-    return f"{quote(user, safe='')}/{thread_id}"
+def conversation_id(agent: str, user: str, thread_id: str) -> str:
+    """The conversation that holds one of a user's threads with the agent of that name."""
+    return f"{quote(agent, safe='')}/{quote(user, safe='')}/{thread_id}"
 
 
 def create_app(
@@ -65,14 +65,14 @@ def create_app(
         raise ConfigError(f"approvals is one of {', '.join(get_args(Approvals))}.")
     if not callable(user) or not (callable(deps) or deps is None):
         raise ConfigError("user and deps are functions of the request.")
-    if agent.config().needs_deps and not deps:
+    if agent.config().who_needs_deps() and not deps:
         raise ConfigError("This agent has a deps_type, so pass deps= a function of the request.")
     server = _Server(agent, user, deps, approvals, max_request_bytes)
     return Starlette(
         routes=[
             Route("/", server.run, methods=["POST"]),
-            Route("/threads/{thread}", server.read, methods=["GET"]),
-            Route("/threads/{thread}/messages", server.steer, methods=["POST"]),
+            Route("/threads/{thread:path}", server.read, methods=["GET"]),
+            Route("/threads/{thread:path}/messages", server.steer, methods=["POST"]),
         ]
     )
 
@@ -102,12 +102,7 @@ class _Server:
             if not latest:
                 raise HTTPException(409, "This thread has no run to resume.")
             run_id = latest.run_id
-            decisions = decisions_of(asked.resume, run_id, self._approvals)
-            stream = self._agent.resume_stream(run_id, deps=deps, **decisions)
-            for said in prompt:
-                if isinstance(said, Image):
-                    raise HTTPException(422, "Send an image by itself, after the approval.")
-                stream.send(said)
+            stream = self._resumed(run_id, asked.resume, prompt, deps)
         elif prompt:
             run_id = secrets.token_hex(8)
             stream = conversation.stream(prompt, deps=deps, user_id=user, run_id=run_id)
@@ -145,6 +140,17 @@ class _Server:
                 return Response(status_code=202)
         raise HTTPException(409, "No run is under way in this thread. Start one.")
 
+    def _resumed(
+        self, run_id: str, entries: list[ag.ResumeEntry], prompt: list[str | Image], deps: Any
+    ) -> RunStream[Any]:
+        decisions = decisions_of(entries, run_id, self._approvals)
+        stream = self._agent.resume_stream(run_id, deps=deps, **decisions)
+        for said in prompt:
+            if isinstance(said, Image):
+                raise HTTPException(422, "Send an image by itself, after the approval.")
+            stream.send(said)
+        return stream
+
     async def _user_of(self, request: Request) -> str:
         if not (user := await call_off_loop(self._user, request)):
             raise HTTPException(401)
@@ -155,7 +161,7 @@ class _Server:
     def _conversation(self, user: str, thread_id: str) -> Conversation[Any, Any]:
         if not (0 < len(thread_id) <= _LONGEST_THREAD_ID and thread_id.isprintable()):
             raise HTTPException(422, f"A thread's id is 1 to {_LONGEST_THREAD_ID} characters.")
-        return self._agent.conversation(conversation_id(user, thread_id))
+        return self._agent.conversation(conversation_id(self._agent.name, user, thread_id))
 
     async def _frames(
         self, key: str, stream: RunStream[Any], asked: ag.RunAgentInput, translator: Translator

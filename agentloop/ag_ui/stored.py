@@ -9,6 +9,7 @@ from typing import Any
 from ag_ui import core as ag
 
 from ..core import prompts
+from ..core.spec import FINAL_RESULT
 from ..messages import Message, ToolCall
 from ..result import Result
 from .inputs import Decision
@@ -52,16 +53,19 @@ def words_of(message: Message) -> str:
 
 def as_shown(messages: Sequence[Message], latest: Result[Any] | None) -> Iterator[ag.Message]:
     last_step = max((i for i, each in enumerate(messages) if each.tool_calls), default=0)
-    waiting = latest.run_id if latest and latest.pending else ""
-    step = ""
+    waiting = latest.run_id if latest and latest.status in ("paused", "running") else ""
+    step, answers = "", set[str | None]()
     for place, message in enumerate(messages):
         own_id, is_open = f"stored-{place}", bool(waiting) and place >= last_step
         if message.role == "assistant":
             step = waiting if is_open else own_id
+            answers = {call.id for call in message.tool_calls if call.name == FINAL_RESULT}
             yield from _from_the_model(message, own_id, step, _was_rejected(messages, place))
         elif message.role == "user" and (content := _users_content(message)):
             yield ag.UserMessage(id=own_id, content=content)
-        elif message.role == "tool" and not (is_open and message.content in _STAND_INS):
+        elif message.role == "tool" and message.tool_call_id not in answers:
+            if is_open and message.content in _STAND_INS:
+                continue
             answered = call_id(step, message.tool_call_id or "")
             yield ag.ToolMessage(id=own_id, tool_call_id=answered, content=message.content)
 
@@ -75,8 +79,8 @@ def _from_the_model(
 ) -> Iterator[ag.Message]:
     if message.reasoning and message.reasoning.text.strip():
         yield ag.ReasoningMessage(id=f"{own_id}-reasoning", content=message.reasoning.text)
-    if (message.content or message.tool_calls) and not is_withdrawn:
-        calls = [as_call(step, call) for call in message.tool_calls]
+    calls = [as_call(step, call) for call in message.tool_calls if call.name != FINAL_RESULT]
+    if (message.content or calls) and not is_withdrawn:
         yield ag.AssistantMessage(
             id=own_id,
             content=message.content or None,

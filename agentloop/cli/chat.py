@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from textwrap import shorten
 
@@ -186,7 +187,8 @@ class Chat:
         session, agent = self._session, self._session.agent
         writer = Agent(agent.model, name="compact", budget=agent.budget, journal=agent.journal)
         asking = f"{SUMMARISE_TURNS} {focus}"
-        notes = session.follow(lambda: writer.stream(asking, history=history)).output
+        writing = partial(writer.stream, asking, history=history)
+        notes = session.follow(writing, is_steered=False).output
         self._change_to(
             None, [Message("user", "Where were we?"), Message("assistant", SUMMARY_HEAD + notes)]
         )

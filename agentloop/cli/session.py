@@ -78,11 +78,14 @@ class Session:
             lambda: self.conversation.stream(prompt, history=history, metadata=recipe)
         )
 
-    def follow(self, opening: Callable[[], RunStream[Any]]) -> Result[Any]:
+    def follow(
+        self, opening: Callable[[], RunStream[Any]], *, is_steered: bool = True
+    ) -> Result[Any]:
         self.latest = None
-        result = self._watch(opening())
+        steering = self.steering if is_steered else None
+        result = self._watch(opening(), steering)
         while result.status == "paused" and (decided := self._decide(result)):
-            result = self._watch(self.agent.resume_stream(result.run_id, **decided))
+            result = self._watch(self.agent.resume_stream(result.run_id, **decided), steering)
         return result
 
     def conclude(self, running: Callable[[], Result[Any]]) -> None:
@@ -131,9 +134,9 @@ class Session:
         self.display.terminal.line(str(report), "bold red" if is_bad else "bold")
         return report
 
-    def _watch(self, stream: RunStream[Any]) -> Result[Any]:
+    def _watch(self, stream: RunStream[Any], steering: Steering | None) -> Result[Any]:
         async def watch() -> Result[Any]:
-            async with self.steering.of(stream) if self.steering else nullcontext(), stream:
+            async with steering.of(stream) if steering else nullcontext(), stream:
                 async for event in stream:
                     self.display.show(event)
             return stream.result

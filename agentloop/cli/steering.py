@@ -37,6 +37,7 @@ class Steering:
                 raise
             finally:
                 ended.set()
+                self.for_later += stream.unsent
                 await asyncio.wait([listening])
 
     async def _listen(self, stream: RunStream[Any], ended: asyncio.Event) -> None:

@@ -7,7 +7,9 @@ change, so an old turn always gets the same history, and its facts fold as they 
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from ..messages import Message
@@ -23,7 +25,8 @@ class PastTurn(NamedTuple):
     state: State
     """Folded with no history."""
     compactions: list[tuple[int, facts.Compacted]]
-    """Each with the place of the message that bears it, counted from this turn's first."""
+    """Each with the place of the message that bears it, counted from this turn's first: below 0,
+    it is in an earlier turn."""
 
     @classmethod
     def of(cls, run_id: str, entries: Sequence[facts.Entry]) -> PastTurn:
@@ -35,7 +38,9 @@ class PastTurn(NamedTuple):
                 continue
             if not isinstance(fact, facts.Compacted):
                 state.apply(fact)
-            elif fact.spared:
+                continue
+            state.reply = None  # all else that it changes needs the history
+            if fact.spared:
                 compactions.append((len(state.messages) - fact.spared, fact))
         return cls(run_id, state, compactions)
 
@@ -43,14 +48,18 @@ class PastTurn(NamedTuple):
     def is_over(self) -> bool:
         return bool(self.state.ended and self.state.ended.status != "paused")
 
+    @property
+    def was_refused(self) -> bool:
+        reply = self.state.reply
+        return bool(reply and reply.fault and reply.fault.blames_the_input)
+
     def messages(self, *, is_followed: bool) -> list[Message]:
         state = self.state
-        status = state.ended and state.ended.status
-        if status == "failed" and not state.steps:
-            # The prompt itself may be what the server refused, and would fail each later turn.
-            return list(state.started.messages[:-1])
+        if state.ended and state.ended.status == "failed" and not state.steps:
+            return list(state.started.messages[:-1])  # the user will send the prompt again
         said = said_so_far(state)
-        has_answered = said[-1].role == "assistant" or (state.answer_checked and not state.unheard)
+        has_given_a_value = state.answer_checked and not state.unheard
+        has_answered = said[-1].role == "assistant" or has_given_a_value
         return [*said, _NO_ANSWER] if is_followed and not has_answered else said
 
 
@@ -61,17 +70,38 @@ class Recalled(NamedTuple):
 
 def recall(newest_first: Iterable[PastTurn], *, whole: bool = False) -> Recalled:
     """The history that the next turn starts from, or else the `whole` of it as it stands."""
-    backwards, marks, last = list[Message](), list[tuple[int, facts.Compacted]](), None
+    turns = list(newest_first if whole else _back_to_the_summary(newest_first))[::-1]
+    messages: list[Message] = []
+    for turn in turns:
+        start = len(messages)
+        messages += turn.messages(is_followed=turn is not turns[-1] or not whole)
+        for place, fact in turn.compactions:
+            if start + place >= 0:
+                messages[start + place] = marked(messages[start + place], fact)
+        if turn.was_refused and not whole:
+            _withhold_the_unanswered(messages)
+    return Recalled(messages, turns[-1] if turns else None)
+
+
+def _back_to_the_summary(newest_first: Iterable[PastTurn]) -> Iterator[PastTurn]:
+    """As far as the turn whose message bears the latest summary."""
+    missing = math.inf  # how many more messages it takes to reach that one
     for turn in newest_first:
-        backwards += reversed(turn.messages(is_followed=bool(last) or not whole))
-        marks += [(len(backwards) - 1 - place, fact) for place, fact in turn.compactions]
-        last = last or turn
-        if not whole and any(at < len(backwards) and fact.how == "summary" for at, fact in marks):
-            break
-    for at, fact in marks:
-        if at < len(backwards):
-            backwards[at] = marked(backwards[at], fact)
-    return Recalled(backwards[::-1], last)
+        yield turn
+        missing -= len(turn.messages(is_followed=True))
+        summaries = (-place for place, fact in turn.compactions if fact.how == "summary")
+        if (missing := min([missing, *summaries])) <= 0:
+            return
+
+
+def _withhold_the_unanswered(messages: list[Message]) -> None:
+    """Any of these may be what the server refused, and would then fail each later turn."""
+    for place in reversed(range(len(messages))):
+        message = messages[place]
+        if message.role != "assistant":
+            messages[place] = replace(message, content=prompts.WITHHELD, images=())
+        elif message.content or message.tool_calls:
+            return
 
 
 def said_so_far(state: State) -> list[Message]:

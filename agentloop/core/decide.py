@@ -28,7 +28,7 @@ def decide(snapshot: Snapshot) -> Command:
         return judge(snapshot)
     if state.calls.open:
         return attend_to_calls(snapshot)
-    if change := _hand_off(snapshot) or _hearing(state):
+    if change := _hand_off(snapshot) or _hearing(snapshot):
         return change
     if state.answer is not None:
         is_checked = snapshot.spec.checks_answers or snapshot.spec.checks_work
@@ -57,11 +57,21 @@ def _hand_off(snapshot: Snapshot) -> HandOff | None:
     return None
 
 
-def _hearing(state: State) -> facts.Heard | None:
-    """An answer that has begun is finished first. With no step left, the next turn hears it."""
+def _hearing(snapshot: Snapshot) -> facts.Heard | None:
+    """An answer that has begun is finished first."""
+    state = snapshot.state
     if not state.unheard or state.turn.text or state.stop_reason:
         return None
-    return facts.Heard() if len(state.steps) < (state.budget.steps or math.inf) else None
+    return facts.Heard() if state.answer is None or _has_room_for_a_step(snapshot) else None
+
+
+def _has_room_for_a_step(snapshot: Snapshot) -> bool:
+    """Without it, going on would lose an answer. The next turn hears the message instead."""
+    state = snapshot.state
+    prompt = snapshot.prompt_tokens(sum(message.estimated_tokens for message in state.unheard))
+    can_pay = snapshot.affordable(snapshot.room.share, 2 * prompt) >= 3 * snapshot.answer_reserve()
+    has_a_step = len(state.steps) < (state.budget.steps or math.inf)
+    return can_pay and has_a_step and snapshot.working_seconds > 0
 
 
 def _question_for_the_user(state: State) -> Choose | None:

@@ -73,6 +73,7 @@ NOT_FINISHED = "The run stopped during this call, so its outcome is unknown."
 CHANGED_ARGUMENTS = "[The user changed this call's arguments to {arguments}]\n"
 """Folding says this, so it is part of the journal's format."""
 STOPPED_HERE = "[I was stopped here.]"
+WITHHELD = "[This is left out, because the server refused a request that held it.]"
 TAKEN_OVER = "You are now {agent}, and have taken over. Go on with what the user asked."
 
 # As the result of `final_result`.

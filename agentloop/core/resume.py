@@ -43,6 +43,13 @@ def resumption(
     return [facts.Entry("", at, facts.Resumed(budget.settings)), *decided]
 
 
+def calling_off(record: Record, at: float) -> list[facts.Entry]:
+    """The entries that end a run, so that no call of its own can later be approved."""
+    held = (call_id.rpartition("/") for call_id in sorted(record.revocable()))
+    denials = [facts.Entry(path, at, facts.Decided(own_id, False)) for path, _, own_id in held]
+    return [*denials, facts.Entry("", at, facts.Ended("cancelled"))]
+
+
 def _decided(record: Record, decisions: Decisions, at: float) -> list[facts.Entry]:
     """Saying the same again is harmless. An approval can be changed until its call begins."""
     pending, revocable = [call.id for call in record.pending()], record.revocable()
@@ -51,7 +58,7 @@ def _decided(record: Record, decisions: Decisions, at: float) -> list[facts.Entr
         for path, _, fact in record.entries
         if isinstance(fact, facts.Decided)
     }
-    entries = []
+    entries, undecided = [], set(pending)
     if decisions.moved:  # each call is held afresh, so that no decision about the old folder counts
         pending = sorted(revocable)
         for path, _, own_id in (call_id.rpartition("/") for call_id in pending):
@@ -59,10 +66,10 @@ def _decided(record: Record, decisions: Decisions, at: float) -> list[facts.Entr
     for call_id in dict.fromkeys([*decisions.approve, *decisions.deny]):
         path, _, own_id = call_id.rpartition("/")
         reason, arguments = decisions.deny.get(call_id), decisions.arguments.get(call_id)
-        new, old = (
-            facts.Decided(own_id, reason is None, reason or "", arguments),
-            earlier.get(call_id),
-        )
+        old = earlier.get(call_id)
+        if old and reason is None and arguments is None and call_id not in undecided:
+            arguments = old.arguments  # a plain yes does not bring back what someone had changed
+        new = facts.Decided(own_id, reason is None, reason or "", arguments)
         if call_id in pending or (call_id in revocable and _may_replace(old, new)):
             entries.append(facts.Entry(path, at, new))
         else:

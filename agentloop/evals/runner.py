@@ -229,10 +229,8 @@ class _Refusals:
 
 
 async def _scored(job: _Job, record: Record, score: Scorer) -> Outcome:
-    state, result = (
-        record.root,
-        result_of(record, job.config.member(record.root.agent).output.restore),
-    )
+    state = record.root
+    result = result_of(record, job.config.member(state.agent).output.restore)
     error = state.ended.message if state.ended and result.status == "failed" else ""
     if name := _unapproved(record, job):
         error = f"A call to {name} needs approval. Give the agent an approver, or pass --yes."

@@ -27,6 +27,7 @@ from .server_errors import DialectChange, Refusal
 from .throttle import Throttle, Ticket
 
 _GRACE_AFTER_THE_END = 2.0
+_BAD_INPUT = (200, 400, 413, 415, 422, 451)
 _TOO_FAST = (429, 503, 529)
 _AWAY = (*_TOO_FAST, 502, 504)
 _FILTERED = re.compile("filter|sensitive|safety|refusal|recitation|prohibited|blocklist")
@@ -248,7 +249,8 @@ class Attempt:
         reader = self._reader
         if reader.refusal or _FILTERED.search(reader.finish_reason):
             why = "".join(reader.refusal)[:500] or reader.finish_reason
-            return Fault("fatal", f"{self._url} declined to answer ({why}). Rephrase the request.")
+            message = f"{self._url} declined to answer ({why}). Rephrase the request."
+            return Fault("fatal", message, blames_the_input=True)
         if _BROKEN.search(reader.finish_reason) or not reader.complete:
             why = reader.finish_reason or "no finish reason"
             why = why if reader.frames.has_data else "it holds neither JSON nor events"
@@ -276,7 +278,9 @@ class Attempt:
                 "transient", message, refusal.retry_after, is_excused=self._excuses(refusal)
             )
         else:
-            fault = Fault("fatal", f"{message} {self._advice(refusal)}")
+            is_the_input = refusal.status in _BAD_INPUT and not refusal.is_out_of_money
+            message = f"{message} {self._advice(refusal)}"
+            fault = Fault("fatal", message, blames_the_input=is_the_input)
         return self._reply(fault)
 
     def _excuses(self, refusal: Refusal) -> bool:

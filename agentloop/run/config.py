@@ -59,6 +59,9 @@ class AgentConfig:
     def can_hand_to(self, name: str) -> bool:
         return any(each.name == name for each in _reached_from(self, HandOff).values())
 
+    def who_needs_deps(self) -> str | None:
+        return next((each.name for each in self.family() if each.needs_deps), None)
+
     def under(self, other: AgentConfig) -> AgentConfig:
         """As part of another's run, which no agent in it may get around the hooks of."""
         hooks = (*(each for each in other.hooks if each not in self.hooks), *self.hooks)

@@ -266,7 +266,7 @@ class Loop:
 
     async def _delegate(self, call: ToolCall, sub: Loop) -> None:
         await sub.drive([Message("user", call.arguments["task"])], Overrides())
-        if (ended := sub.state.ended) and ended.error == "config":
+        if (ended := sub.state.ended) and (ended.status, ended.error) == ("failed", "config"):
             raise ConfigError(ended.message)  # the user's to mend, so the call stays open
         if result := sub.state.as_tool_result(call.id):
             after = effects.AfterTool(self._context(call), call, result, seconds=self._limit())

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.budget.ledger import Pool
-from ..core.facts import Ended, Entry, Started
+from ..core.facts import Entry, Started
 from ..core.record import Record
-from ..core.resume import resumption
+from ..core.resume import calling_off, resumption
 from ..core.spec import Overrides
 from ..errors import AgentError, ConfigError
 from ..events import Event
@@ -67,10 +67,8 @@ class Launch:
             config = owner.member(last.state.agent) if last and is_handed_off else owner
             settings = turn_settings(config, conversation_id, prompt, options, is_first=not last)
             _check_deps(owner, settings.deps)
-            if last and not last.is_over:  # no one can approve or resume it from here on
-                async with journal.open(last.run_id, new=False) as log:
-                    log.append(Entry("", time.time(), Ended("cancelled")))
-                    await log.flush()
+            if last and not last.is_over:
+                await self._call_off(last.run_id)
                 earlier, _ = await call_off_loop(journal.recall, conversation_id)
             overrides = settings.overrides() | Overrides(
                 turn=last.state.started.turn + 1 if last else 1,
@@ -125,11 +123,20 @@ class Launch:
         run.publish = self.publish
         await self._drive(run, live, [], Overrides())
 
+    async def _call_off(self, run_id: str) -> None:
+        """End a turn that was paused or killed, and whose user has moved on."""
+        async with self._journal.open(run_id, new=False) as log:
+            for entry in calling_off(log.record, time.time()):
+                log.append(entry)
+            await log.flush()
+        async with RunScope(run_id, is_paused=lambda: False):
+            pass  # which closes what its tools had kept
+
     async def _check_it_is_the_last_turn(self, run_id: str, conversation_id: str | None) -> None:
         if conversation_id is None:
             return
         _, last = await call_off_loop(self._journal.recall, conversation_id)
-        if last.run_id != run_id:
+        if not last or last.run_id != run_id:
             raise ConfigError(
                 f"The conversation {conversation_id!r} has gone on since run {run_id!r}, which can "
                 "therefore not be resumed."
@@ -173,8 +180,8 @@ def _is_paused(record: Record) -> bool:
 
 
 def _check_deps(config: AgentConfig, deps: Any) -> None:
-    if config.needs_deps and deps is None:
-        raise ConfigError(f"The agent {config.name!r} has a deps_type, so pass deps= to each run.")
+    if deps is None and (name := config.who_needs_deps()):
+        raise ConfigError(f"The agent {name!r} has a deps_type, so pass deps= to each run.")
 
 
 def _check_needs(started: Started, options: Mapping[str, Any], pool: Pool | None) -> None:

@@ -24,6 +24,8 @@ class RunStream(Generic[OutputT]):
         self._task: asyncio.Task[None] | None = None
         self._result: Result[OutputT] | None = None
         self._error: BaseException | None = None
+        self.unsent: list[str] = []
+        """What `send` was given for a run that then never got under way."""
 
     @property
     def result(self) -> Result[OutputT]:
@@ -81,6 +83,6 @@ class RunStream(Generic[OutputT]):
         except Exception as error:
             self._error = error
         finally:
-            self._launch.inbox.take(close=True)
+            self.unsent = self._launch.inbox.take(close=True)
             if not self._channel.full():  # if it is, the reader is not waiting
                 self._channel.put_nowait(None)

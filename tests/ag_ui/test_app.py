@@ -120,8 +120,9 @@ def test_no_one_reaches_anothers_thread(start, paid):
         post(url, asking("Hi.", thread), user)
         assert post(url, resume, user).status_code == 409
     assert not paid and "Secret" not in str(start.model.requests[1:]) + str(read(url, "a/b"))
+    assert read(url, "a", "b/t")["interrupts"] == [interrupt]
     assert post(url, asking("Hi."), "").status_code == 401
-    assert start.agent.conversation(conversation_id("a", "b/t")).latest.status == "paused"
+    assert start.agent.conversation(conversation_id("desk", "a", "b/t")).latest.status == "paused"
 
 
 def test_only_the_newest_message_is_taken_from_a_client(start):

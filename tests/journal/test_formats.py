@@ -69,7 +69,7 @@ def test_format_2_opens_whole_and_goes_on(tmp_path):
     assert statuses == ["paused", "cancelled", *["completed"] * 8]
     billing = Agent(ScriptedModel("Welcome."), name="billing")
     chat = Agent(ScriptedModel(), handoffs=[billing], journal=journal).conversation("a")
-    assert any(each.summary for each in chat.messages) and any(
+    assert any(each.summary_of_earlier for each in chat.messages) and any(
         each.is_partial for each in chat.messages
     )
     assert '{"euros": 5}]\nPaid.' in "".join(each.content for each in chat.messages)

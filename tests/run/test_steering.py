@@ -48,8 +48,9 @@ def test_a_structured_answer_is_given_again(serve):
     )
 
 
-def test_with_no_step_left_the_answer_stands_and_the_message_is_kept(serve):
-    _, result = steered(Agent(model(serve([SLOWLY])), budget=Budget(steps=1)), "text")
+@pytest.mark.parametrize("budget", [Budget(steps=1), Budget(total_tokens=400)])
+def test_with_no_room_left_the_answer_stands_and_the_message_is_kept(serve, budget):
+    _, result = steered(Agent(model(serve([SLOWLY])), budget=budget), "text")
     assert (result.status, result.messages[-1].content) == ("completed", "In euros.")
 
 

@@ -42,11 +42,11 @@ class Context:
         for position, message in enumerate(messages):
             context.append(message)
             mask_at = position if message.masks_earlier else mask_at
-            summary_at = position if message.summary else summary_at
+            summary_at = position if message.summary_of_earlier else summary_at
         if mask_at:
             context.compact(Compacted("mask", mask_at))
         if summary_at:
-            context.compact(context.summary(summary_at, messages[summary_at].summary))
+            context.compact(context.summary(summary_at, messages[summary_at].summary_of_earlier))
         return context
 
     def append(self, message: Message) -> None:
@@ -154,10 +154,8 @@ class Context:
             if saved >= excess:
                 break
             if (lighter := masked(message)) is not message:
-                saved, before = (
-                    saved + message.estimated_tokens - lighter.estimated_tokens,
-                    position,
-                )
+                saved += message.estimated_tokens - lighter.estimated_tokens
+                before = position
         return Compacted("mask", before) if before else None
 
     def plan_mask_of_all(self) -> Compacted | None:

@@ -13,7 +13,7 @@ from ..facts import Compacted
 def marked(message: Message, fact: Compacted) -> Message:
     """The first message that a compaction spared bears it, so that any copy of a history does."""
     if fact.how == "summary":
-        return replace(message, summary=fact.summary)
+        return replace(message, summary_of_earlier=fact.summary)
     return replace(message, masks_earlier=True)
 
 
