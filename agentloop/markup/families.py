@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any, TypeVar, cast
 
 from ..errors import ConfigError
 from .grammars import NAME, Grammar, Json, Named, Nested, Python, Quoted, Tagged
@@ -252,9 +253,21 @@ UNMARKED: tuple[Grammar, ...] = (Json(), Named(rf"(?:functions\.)?{NAME}(?::\d+)
 END_MARKS = ("<|close|>message<|sep|>", "<|eom_id|>", "<|eot_id|>", "<|tool_response>", "<|end|>")
 
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_worked_out: list[Any] = []
+
+
+def until_a_family_is_added(function: _Function) -> _Function:
+    """Cache what is worked out from all the rows, since every reply needs it."""
+    _worked_out.append(cache(function))
+    return cast(_Function, _worked_out[-1])
+
+
 def add_family(family: Family) -> None:
     """It comes before the others, and replaces one of its name."""
     FAMILIES[:] = [family, *(each for each in FAMILIES if each.name != family.name)]
+    for each in _worked_out:
+        each.cache_clear()
 
 
 def trace_markers(form: str) -> Markers | None:
@@ -324,7 +337,7 @@ def marker_set(*markers: str) -> MarkerSet:
     return MarkerSet(markers)
 
 
-@cache
+@until_a_family_is_added
 def call_openers(*, with_words: bool = True) -> MarkerSet:
     openers = (each.calls[0] for each in FAMILIES if each.calls)
     return marker_set(*(each for each in openers if with_words or not is_words(each)))

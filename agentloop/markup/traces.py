@@ -8,16 +8,22 @@ may open between sentences, outside code and before any call.
 from __future__ import annotations
 
 import re
-from functools import cache
 
 from ..request import Delta
 from ..util.markdown import CodeScanner
-from .families import FAMILIES, Family, MarkerSet, call_openers, is_words, marker_set
+from .families import (
+    FAMILIES,
+    Family,
+    MarkerSet,
+    call_openers,
+    is_words,
+    marker_set,
+    until_a_family_is_added,
+)
 from .wrappers import AnswerWrapper
 
 _SENTENCE_END = tuple(".!?。！？…")
 _DATA = re.compile(r"""[\[{]\s*["{\[]|\[[\w.-]+\(|(?:[\w.:=-]++\s?){1,3}\{\s*\"""")  # or a call
-_WORDS_THAT_OPEN = tuple(f.trace[0] for f in FAMILIES if f.trace and is_words(f.trace[0]))
 _LOOKAHEAD = 2
 
 
@@ -215,7 +221,7 @@ class TraceSplitter:
         self._wrapper = AnswerWrapper.after(family, self._asked_for)
 
     def _watch_words(self) -> None:
-        if self._start.startswith(_WORDS_THAT_OPEN):
+        if self._start.startswith(_words_that_open()):
             self._markers = _trace_markers(with_words=True)
 
     def _emit(self, text: str) -> None:
@@ -257,7 +263,12 @@ class TraceSplitter:
                 self.form = next(each.name for each in FAMILIES if each.answer == wrapper.opened)
 
 
-@cache
+@until_a_family_is_added
+def _words_that_open() -> tuple[str, ...]:
+    return tuple(each.trace[0] for each in FAMILIES if each.trace and is_words(each.trace[0]))
+
+
+@until_a_family_is_added
 def _trace_markers(*, with_words: bool) -> MarkerSet:
     pairs = [each.trace for each in FAMILIES if each.trace]
     markers = [marker for pair in pairs if not is_words(pair[0]) for marker in pair]

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cache
 
 from ..util.markdown import find_code, masked
-from .families import END_MARKS, FAMILIES, Family, Markers, is_special_token, marker_set
+from .families import (
+    END_MARKS,
+    FAMILIES,
+    Family,
+    Markers,
+    is_special_token,
+    marker_set,
+    until_a_family_is_added,
+)
 
 # A model's own stands at the start, or touches what it follows.
 _HEADER = re.compile(r"(?<![\s\"'(*])(?:<\|start\|>assistant|assistantfinal)|\A\s*<\|channel\|>")
@@ -18,7 +25,7 @@ def has_raw_header(answer: str) -> bool:
     return bool(_HEADER.search(answer) and _HEADER.search(masked(answer, find_code(answer))))
 
 
-@cache
+@until_a_family_is_added
 def _wrappers_after(trace: Markers | None) -> list[Markers]:
     return [
         each.answer

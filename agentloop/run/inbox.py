@@ -24,6 +24,8 @@ class Inbox:
             self._texts.append(text)
 
     def take(self, *, close: bool = False) -> list[str]:
+        if not (self._texts or close):  # as before nearly every move of the loop
+            return []
         with self._lock:
             texts, self._texts = self._texts, []
             self._is_closed |= close

@@ -36,6 +36,12 @@ from .runtime import Run, Runtime
 
 T = TypeVar("T")
 _FIRST_ROOM_POLL, _LONGEST_ROOM_POLL = 0.05, 1.0
+_MAY_NEED_REPORTING = (
+    facts.Accepted, facts.Recovered, facts.Compacted, facts.Checked, facts.ToolFinished, facts.Ended
+)  # fmt: skip
+_NEVER_SENT = facts.Replied(
+    Reply(fault=Fault("transient", "The run was stopped before a request was sent.", 0))
+)
 
 
 class Loop:
@@ -179,8 +185,7 @@ class Loop:
         """Recorded only now, so that a run that is killed in a queue is not charged a request."""
         if self._asking and not self.state.in_flight:
             self._add(self._asking.fact)
-            unsent = Fault("transient", "The run was stopped before a request was sent.", 0)
-            await self._store_or_take_back(facts.Replied(Reply(fault=unsent)))
+            await self._store_or_take_back(_NEVER_SENT)
 
     async def on_deltas(self, deltas: list[Delta]) -> None:
         request = self._asking and self._asking.request
@@ -361,8 +366,9 @@ class Loop:
         if isinstance(fact, facts.Replied):
             self.account.settle(fact.reply.usage, keep)
         entry = facts.Entry(self.path, self.runtime.now(), fact)
-        if not (state := self._recorded_state()):
+        if not isinstance(fact, _MAY_NEED_REPORTING):
             return self.run.add(entry)
+        state = self.run.record.states[self.path]
         calls, recoveries = state.calls, len(state.recoveries)
         told = self.run.add(entry)
         # What has no request or tool of its own to be reported with.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from time import monotonic
 
 from ...core.closing import SPILL_SAMPLE, is_spill
@@ -37,7 +38,6 @@ class Content:
 
         # How it is told apart.
         self._echoes = bool(request.prefill) and dialect.prefill == "fields" and not dialect.streams
-        self._splitter = self._new_splitter()
         self._echo = (
             EchoFilter(prefill.text) if dialect.prefill == "prefix" and prefill.text else None
         )
@@ -63,7 +63,9 @@ class Content:
         )
         self._watched = 0  # how many pieces of the thought they have seen
 
-    def _new_splitter(self) -> TraceSplitter:
+    @cached_property
+    def _splitter(self) -> TraceSplitter:
+        """A reply that has only calls needs none."""
         prefill, messages = self._prefill, self._request.messages
         asked_for = "".join(each.content for each in (*messages[:1], *messages[-1:]))
         if self._echoes or not prefill.reasoning:
@@ -81,7 +83,7 @@ class Content:
 
     @property
     def form(self) -> str:
-        return self.field or self._splitter.form
+        return self.field or (self._splitter.form if self._has_said_anything else "")
 
     @property
     def continues_answer(self) -> bool:
@@ -97,6 +99,8 @@ class Content:
 
     def say(self, text: str, *, final: bool = False, is_cut: bool = False) -> None:
         """Take content, which may have a trace in it."""
+        if not (text or self._has_said_anything or self._request.prefill):
+            return
         if self.field and not self._has_said_anything:
             self._splitter.reasoning_came_apart(may_run_on=self._was_shut())
         self._has_said_anything = True
@@ -195,7 +199,7 @@ class Content:
     def whole(self, *, is_cut: bool, has_calls: bool) -> tuple[str, str, bool]:
         """The new reasoning and text, and whether the server began afresh instead of going on."""
         reasoning, text, prefill = "".join(self.thought), "".join(self.said), self._prefill
-        if self._splitter.form and not (self.field or is_cut or self._splitter.is_inside):
+        if self.form and not (self.field or is_cut or self._splitter.is_inside):
             reasoning = reasoning.rstrip()
         if prefill is _NO_PREFILL or not (reasoning or text):
             return reasoning, text, False

@@ -31,10 +31,11 @@ class Seen(NamedTuple):
 
 def reported(usage: dict[str, Any], names: UsageNames) -> Usage:
     """A count that is missing is zero."""
-    prompt, output, thought, cached, written = (_count(usage, paths) for paths in names)
+    counts = _counts_in(usage)
+    prompt, output, thought, cached, written = [_first(counts, paths) for paths in names]
     if cached > prompt:  # some count only what was not cached
         prompt += cached
-    hidden = _count(usage, ("total_tokens",)) - prompt - output
+    hidden = counts.get("total_tokens", 0) - prompt - output
     if prompt and output and hidden > 0:  # Gemini counts thinking apart
         output, thought = output + hidden, thought or hidden
     written = min(written, max(prompt - cached, 0))
@@ -59,6 +60,8 @@ def completed(usage: Usage, seen: Seen, prompt_estimate: int, output_estimate: i
     guessed = not usage.input_tokens or (has_output and not usage.output_tokens)
     output = usage.output_tokens or output_estimate
     must_split = bool(seen.thought_bytes) and not usage.reasoning_tokens
+    if not (guessed or must_split) and usage.output_tokens >= max(usage.reasoning_tokens, 1):
+        return usage
     thought = _share_of_thought(seen, output) if must_split else usage.reasoning_tokens
     return Usage(
         usage.input_tokens or prompt_estimate,
@@ -83,11 +86,17 @@ def _share_of_thought(seen: Seen, output: int) -> int:
     return max(1, round(output * seen.thought_bytes / (seen.thought_bytes + seen.other_bytes)))
 
 
-def _count(usage: dict[str, Any], paths: tuple[str, ...]) -> int:
+def _counts_in(usage: dict[str, Any]) -> dict[str, int]:
+    """Each that is believable and not zero, by its path."""
+    found = dict(usage)
+    for outer, inner in usage.items():
+        if isinstance(inner, dict):
+            found |= {f"{outer}.{name}": value for name, value in inner.items()}
+    return {k: int(v) for k, v in found.items() if isinstance(v, (int, float)) and 0 < v < 2**40}
+
+
+def _first(counts: dict[str, int], paths: tuple[str, ...]) -> int:
     for path in paths:
-        outer, _, name = path.rpartition(".")
-        holder = usage.get(outer) if outer else usage
-        value = holder.get(name) if isinstance(holder, dict) else None
-        if isinstance(value, int | float) and 0 < value < 2**40:
-            return int(value)
+        if path in counts:
+            return counts[path]
     return 0

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 import aiohttp
+from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from ...util.aio import loop_scope
@@ -24,6 +25,7 @@ from .base import (
     trusted_certificates,
 )
 
+_WORTH_A_WRITE = 65_536  # bytes
 _OUR_HEADERS = {"content-type": "application/json", "user-agent": "agentloop"}
 
 
@@ -47,8 +49,9 @@ class AiohttpClient:
 
     async def _send(self, method: str, url: str, body: bytes | None, keep_alive: bool) -> Response:
         session, route = self._pool.sessions[keep_alive], _route(url)
+        data = body and _Uncopied(body)
         try:
-            answer = await session.request(method, headers=self._headers, data=body, **route)
+            answer = await session.request(method, headers=self._headers, data=data, **route)
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise Unreachable(str(error.__cause__ or "") or "timed out") from error
         # These two would quote the proxy's address, which may hold a password.
@@ -62,6 +65,15 @@ class AiohttpClient:
             said = await read_at_most(_Body(answer), LARGEST_ERROR)
             raise Refused(answer.status, said, answer.headers)
         return _Body(answer)
+
+
+class _Uncopied(aiohttp.BytesPayload):
+    """aiohttp would join a body to its headers, and a long conversation is costly to copy."""
+
+    async def write_with_length(self, writer: AbstractStreamWriter, length: int | None) -> None:
+        if self.size and self.size > _WORTH_A_WRITE:
+            writer.send_headers()
+        await super().write_with_length(writer, length)
 
 
 class _Body:
