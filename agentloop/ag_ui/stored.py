@@ -52,13 +52,12 @@ def words_of(message: Message) -> str:
 
 
 def as_shown(messages: Sequence[Message], latest: Result[Any] | None) -> Iterator[ag.Message]:
-    last_step = max((i for i, each in enumerate(messages) if each.tool_calls), default=0)
-    waiting = latest.run_id if latest and latest.status in ("paused", "running") else ""
+    open_from, run_id = _open_step(messages, latest)
     step, answers = "", set[str | None]()
     for place, message in enumerate(messages):
-        own_id, is_open = f"stored-{place}", bool(waiting) and place >= last_step
+        own_id, is_open = f"stored-{place}", place >= open_from
         if message.role == "assistant":
-            step = waiting if is_open else own_id
+            step = run_id if is_open else own_id
             answers = {call.id for call in message.tool_calls if call.name == FINAL_RESULT}
             yield from _from_the_model(message, own_id, step, _was_rejected(messages, place))
         elif message.role == "user" and (content := _users_content(message)):
@@ -68,6 +67,13 @@ def as_shown(messages: Sequence[Message], latest: Result[Any] | None) -> Iterato
                 continue
             answered = call_id(step, message.tool_call_id or "")
             yield ag.ToolMessage(id=own_id, tool_call_id=answered, content=message.content)
+
+
+def _open_step(messages: Sequence[Message], latest: Result[Any] | None) -> tuple[int, str]:
+    """Where the calls stand that may yet get results, and the run whose ids they must bear."""
+    if not (latest and latest.steps and latest.status in ("paused", "running")):
+        return len(messages), ""
+    return max((i for i, each in enumerate(messages) if each.tool_calls), default=0), latest.run_id
 
 
 def _was_rejected(messages: Sequence[Message], place: int) -> bool:
