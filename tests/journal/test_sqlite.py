@@ -92,7 +92,7 @@ def test_the_journal_grows_in_step_with_the_run(tmp_path):
 @pytest.mark.parametrize(
     ("harm", "cause"),
     [
-        ("PRAGMA user_version = 2", "version 2"),
+        ("PRAGMA user_version = 3", "version 3"),
         ("PRAGMA application_id = 5", "not a journal"),
         ("UPDATE events SET data = replace(data, 'euros', 'yuans')", "damaged.*checksum"),
         ("DELETE FROM events WHERE kind = 'Ended'", "damaged.*missing"),

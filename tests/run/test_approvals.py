@@ -128,10 +128,10 @@ def test_no_call_runs_without_its_approval(serve, journal, seed):
     asyncio.run(trial.finish(agent, "r"))
 
 
-@pytest.mark.parametrize("decision", [{"euros": 5}, "no", 0, None])
+@pytest.mark.parametrize("decision", [[5], "no", 0, None])
 def test_a_decision_that_is_not_true_or_false_decides_nothing(decision):
     paused = (agent := paying(paid := [], 20)).run_sync("?")
-    with pytest.raises(ConfigError, match="True or False"):
+    with pytest.raises(ConfigError, match="True, False or a dict"):
         agent.resume_sync(paused.run_id, approve={paused.pending[0].id: decision})
     assert agent.resume_sync(paused.run_id).pending == paused.pending and not paid
 
