@@ -19,6 +19,7 @@ from agentloop.evals.plot import plot
 
 from .provision import CACHE, real_model
 from .servers import llama_server
+from .thinking_curve import curve
 
 DOCS = Path(__file__).parents[1] / "docs"
 BFCL_KINDS = ("simple_python", "multiple", "parallel", "irrelevance")
@@ -105,6 +106,9 @@ def main(folder: str, *chosen: str) -> None:
         for name in [name for name in SETS if name in chosen] or SETS:
             report = asyncio.run(measure(model, cases_of(name, folder, scoring), wanted, scoring))
             print(report.markdown())
+            if name == "GSM8K" and "auto" in wanted:
+                auto = [each for each in report.outcomes if each.agent == "auto"]
+                print(curve(auto, scoring.number_is_right))
             (DOCS / f"thinking-{name.lower()}.svg").write_text(plot(report.rows))
             (CACHE / f"thinking-{name.lower()}.html").write_text(report.page())
 
