@@ -10,7 +10,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from .errors import ConfigError
-from .messages import Message, ToolCall, Usage
+from .messages import NO_USAGE, Message, ToolCall, Usage
 from .request import Reply, Request
 
 Deps = TypeVar("Deps", default=Any)
@@ -25,7 +25,7 @@ class RunContext(Generic[Deps]):
     agent: str = ""
     step: int = 0
     """How many steps the agent has taken."""
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = NO_USAGE
     call_id: str | None = None
     """In a tool: with `run_id`, a key that is the same if the call is run again."""
     context_window: int | None = None

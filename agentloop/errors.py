@@ -29,7 +29,9 @@ class ConfigError(AgentError, ValueError):
 
 def check_positive(name: str, value: object, *, whole: bool, required: bool = False) -> None:
     """Refuse a setting that is not a finite number above zero. None passes, unless `required`."""
+    if value is None and not required:
+        return
     kinds, kind = ((int,), "a whole number") if whole else ((int, float), "a number")
     is_number = isinstance(value, kinds) and not isinstance(value, bool)
-    if (required or value is not None) and not (is_number and 0 < cast(float, value) < math.inf):
+    if not (is_number and 0 < cast(float, value) < math.inf):
         raise ConfigError(f"{name} must be {kind} above zero, not {value!r}.")

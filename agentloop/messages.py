@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import base64
-import json
 import mimetypes
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
+from propcache import cached_property
+
 from .errors import ConfigError
-from .util.text import clip, estimate_tokens, json_at, with_strings
+from .util.text import clip, estimate_tokens, json_at, json_text, with_strings
 
 SIGNATURE_FIELDS = ("extra_content", "thought_signature")  # where servers put one on the wire
 _IMAGE_TOKENS = 2000
@@ -91,7 +91,8 @@ class ToolCall:
 
     def copy(self) -> ToolCall:
         """The same call, with arguments that can be changed without touching these."""
-        return replace(self, arguments=with_strings(self.arguments, str))
+        arguments = with_strings(self.arguments, str)
+        return ToolCall(self.id, self.name, arguments, self.malformed, self.signature)
 
 
 def too_deep(value: object, levels: int = 64) -> bool:
@@ -99,7 +100,8 @@ def too_deep(value: object, levels: int = 64) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value
-    return not levels or any(too_deep(item, levels - 1) for item in items)
+    nested = [item for item in items if isinstance(item, (dict, list))]
+    return not levels or any(too_deep(item, levels - 1) for item in nested)
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Message:
         total = FRAME_TOKENS + estimate_tokens(self.content) + _IMAGE_TOKENS * len(self.images)
         total += self.reasoning.estimated_tokens if self.reasoning else 0
         for call in self.tool_calls:
-            arguments = json.dumps(call.arguments, ensure_ascii=False)
+            arguments = json_text(call.arguments)
             total += 2 * FRAME_TOKENS + estimate_tokens(call.name + arguments)
         return total
 
@@ -158,6 +160,8 @@ class Usage:
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
+        if self is NO_USAGE:
+            return other
         return Usage(
             self.input_tokens + other.input_tokens,
             self.output_tokens + other.output_tokens,
@@ -169,6 +173,8 @@ class Usage:
             self.cache_write_tokens + other.cache_write_tokens,
         )
 
+
+NO_USAGE = Usage()
 
 Cause = Literal[
     "cut_in_reasoning", "cut_in_call", "cut_in_answer", "repetition", "allowance",
@@ -194,7 +200,7 @@ class Recovery:
     cause: Cause
     remedy: Remedy
     detail: str = ""
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = NO_USAGE
     """What the attempt that went wrong cost."""
     wasted_tokens: int = 0
     """The part of that which bought nothing: its prompt, and any output that was not kept."""

@@ -6,12 +6,13 @@ import json
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
+from propcache import cached_property
+
 from .errors import ConfigError
-from .messages import Message, Recovery, ToolCall, Usage
+from .messages import NO_USAGE, Message, Recovery, ToolCall, Usage
 from .util.text import estimate_tokens, with_strings
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -110,6 +111,10 @@ class Request:
     """A keyword or a tool's name."""
     may_open_call: bool = False
     """If the server cannot force that choice, the call may be begun for the model."""
+    owes_a_call: bool = False
+    """The loop has forced the choice, as the work is not done. A thought and one call will do."""
+    stops_at_prose: bool = False
+    """Hang up if prose follows the thought, so that the call can be begun for the model."""
     effort: str | None = None
     hurried: bool = False
     """Think as little as the server allows, whatever `effort` says."""
@@ -186,7 +191,7 @@ class Reply:
     tool_calls: tuple[ToolCall, ...] = ()
     calls_in_text: bool = False
     """The calls came as text, as was agreed with the model."""
-    usage: Usage = field(default_factory=Usage)
+    usage: Usage = NO_USAGE
     truncated: bool = False
     finish_reason: str = ""
     form: str = ""

@@ -129,6 +129,14 @@ def tiny_model() -> Path:
     return _gguf("HuggingFaceTB/SmolLM2-135M-Instruct", "Q8_0", folder, template)
 
 
+def environment(name: str, *requirements: str) -> Path:
+    """The Python of an environment in the cache, for programs that the project does not need."""
+    uv, folder = Path(sys.executable).with_name("uv"), CACHE / name
+    subprocess.run([uv, "venv", "-q", "--allow-existing", "-p", sys.executable, folder], check=True)
+    subprocess.run([uv, "pip", "install", "-q", "-p", folder, *requirements], check=True)
+    return folder / "bin/python"
+
+
 def real_model(repository: str = SMOLLM3) -> Path:
     """A model with its own chat template, quantised to run on a laptop's processor."""
     fast_llama_server()

@@ -24,7 +24,7 @@ def llama_server(model: Path, *flags: str) -> Iterator[str]:
     port = free_port()
     command = [program("llama-server"), "-m", model.name, "--host", "127.0.0.1", "--port", port]
     command += ["--offline", "--no-webui", "--jinja", "-np", "1", "-c", "8192", *flags]
-    with _serving(command, f"http://127.0.0.1:{port}/health", cwd=model.parent):
+    with serving(command, f"http://127.0.0.1:{port}/health", cwd=model.parent):
         yield f"http://127.0.0.1:{port}/v1"
 
 
@@ -37,7 +37,7 @@ def ollama(model: Path) -> Iterator[str]:
         options = {"cwd": folder, "env": os.environ | settings | {"HOME": folder}}
         Path(folder, model.name).symlink_to(model)
         shutil.copy(MODELFILE, Path(folder, "Modelfile"))
-        with _serving([command, "serve"], f"http://{host}/api/version", **options):
+        with serving([command, "serve"], f"http://{host}/api/version", **options):
             print("Importing the model into Ollama", file=sys.stderr)
             subprocess.run(
                 [command, "create", "smollm3"], check=True, capture_output=True, **options
@@ -51,7 +51,7 @@ def free_port() -> str:
 
 
 @contextmanager
-def _serving(command: list[str], health: str, **options) -> Iterator[None]:
+def serving(command: list[str], health: str, **options) -> Iterator[None]:
     with (
         tempfile.TemporaryFile("w+") as log,
         subprocess.Popen(command, stdout=log, stderr=log, **options) as process,

@@ -85,7 +85,10 @@ def resume(run_id: str, approve: tuple[str, ...], deny: tuple[str, ...], **optio
 @run_options
 def research(question: str, **options: Any) -> None:
     """Research QUESTION on the web, and print a Markdown report."""
-    with Session(with_users_config(options | {"command": "research"}, FOR_ANY_AGENT)) as session:
+    from ..toolkits.citations import hosts_in
+
+    options |= {"command": "research", "named_hosts": hosts_in(question)}
+    with Session(with_users_config(options, FOR_ANY_AGENT)) as session:
         session.conclude(lambda: session.start(question))
 
 

@@ -16,8 +16,7 @@ from pydantic_core import to_jsonable_python
 from ..journal.sqlite import RunSummary
 from ..messages import Recovery
 from ..util.text import counted, printable
-from ..viewer import render_page
-from ..viewer.timeline import Call, Timeline, describe_recovery, describe_usage, timeline
+from ..viewer.timeline import Call, Note, Timeline, describe_recovery, describe_usage, timeline
 from .options import find_run, journal_from, journal_option
 from .terminal import Terminal
 
@@ -89,6 +88,8 @@ def show(run_id: str | None, full: bool, **options: Any) -> None:
 @journal_option
 def view(run_id: str | None, output: Path | None, **options: Any) -> None:
     """Open a run as a self-contained web page. By default, the latest."""
+    from ..viewer import render_page
+
     journal = journal_from(options)
     page = render_page(journal.record(find_run(journal, run_id)))
     file = output or Path(tempfile.mkdtemp(prefix="agentloop-"), "run.html")
@@ -113,25 +114,31 @@ def _print(terminal: Terminal, run: Timeline, indent: str, full: bool) -> None:
     terminal.line(f"{state.started.agent} on {state.started.model}", "bold", indent)
     terminal.line(f"> {state.started.messages[-1].content}", "", indent)
     for number, step in enumerate(run.steps, 1):
-        for news in step.after:
-            terminal.line(news, "", indent)
         terminal.line(f"Step {number}", "bold", indent)
         for attempt in step.attempts:
+            _print_notes(terminal, attempt.notes, inner)
             for recovery in attempt.before:
                 tell(recovery)
-            spent = f"[{describe_usage(attempt.reply.usage)}; limit {attempt.limit:,}]"
+            spent = f"[{describe_usage(attempt.usage)}; limit {attempt.request.max_tokens:,}]"
             terminal.line(spent, "magenta", inner)
-            if thought := attempt.reply.reasoning.strip():
+            if attempt.reply and (thought := attempt.reply.reasoning.strip()):
                 terminal.line(thought, "dim italic", inner)
         if step.text:
             terminal.line(step.text, "", inner)
         for call in step.calls.values():
             _print_call(terminal, call, inner, full)
+    _print_notes(terminal, run.last_notes, indent)
     for recovery in run.last_recoveries:
         tell(recovery)
     if state.ended and state.ended.message:
         terminal.line(state.ended.message, "red", indent)
     terminal.line(f"{run.status.replace('_', ' ')} · {describe_usage(state.usage)}", "bold", indent)
+
+
+def _print_notes(terminal: Terminal, notes: list[Note], indent: str) -> None:
+    for note in notes:
+        words = f"{note.text} {note.detail}" if note.is_error else note.text
+        terminal.line(words.rstrip(), "red" if note.is_error else "", indent)
 
 
 def _print_call(terminal: Terminal, call: Call, indent: str, full: bool) -> None:

@@ -42,8 +42,9 @@ def decide(snapshot: Snapshot) -> Command:
 
 def needs_describing(state: State, spec: AgentSpec, described_at: int) -> bool:
     """A step's calls keep the tools that they were made to. The next step may have others."""
-    is_ready = not (state.calls.open or state.answer is not None)
-    return spec.tools_may_change and is_ready and described_at != len(state.messages)
+    if not spec.tools_may_change or state.calls.open or state.answer is not None:
+        return False
+    return described_at != len(state.messages)
 
 
 def _hand_off(snapshot: Snapshot) -> HandOff | None:
@@ -51,8 +52,8 @@ def _hand_off(snapshot: Snapshot) -> HandOff | None:
     if len(state.steps) == state.handed_at:
         return None
     step = state.steps[-1]
-    for call, result in zip(step.message.tool_calls, step.results, strict=True):
-        if (tool := tools.get(call.name)) and tool.hands_to and not result.is_error:
+    for place, call in enumerate(step.message.tool_calls):
+        if (tool := tools.get(call.name)) and tool.hands_to and not step.results[place].is_error:
             return HandOff(tool.hands_to)
     return None
 

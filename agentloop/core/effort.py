@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 
 from ..thinking import ALLOWANCES, AUTO, EACH_STEP, SERVERS_OWN
+from .budget.limits import Budget
+from .spec import AgentSpec
 from .state import State
 
 
@@ -25,9 +27,17 @@ def has_gone_wrong(state: State) -> bool:
 def effort_to_send(state: State, has_trials: bool) -> str | None:
     """With no way to try an outcome, "auto" goes by what came last. Good results need little."""
     effort = effort_of(state)
+    if effort != AUTO or has_trials:
+        return effort
     is_routine = state.messages[-1].role == "tool" and not has_gone_wrong(state)
-    return "low" if effort == AUTO and is_routine and not has_trials else effort
+    return "low" if is_routine else effort
 
 
-def allowance_for(effort: str | None) -> float:
+def allowance_for(state: State, spec: AgentSpec) -> float:
+    """What a step may think, on a server that ignores efforts."""
+    effort = effort_of(state)
+    has_usual_limit = state.budget.reasoning_tokens == Budget.reasoning_tokens
+    if spec.usual_allowance and effort is None and has_usual_limit:
+        # A short thought does for most steps. Each failed check shows that the next needs more.
+        return spec.usual_allowance * (1 + state.failed_checks * state.owes_work)
     return ALLOWANCES.get(effort or "", math.inf)

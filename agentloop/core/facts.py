@@ -35,6 +35,8 @@ class Started:
     """Its number in a stored conversation, from 1. The earlier turns' runs hold its history."""
     owner: str = ""
     """The agent that was run, if an earlier turn was handed off to this one."""
+    owes_work: bool = False
+    """Its briefing showed that the first step must call a tool."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,6 +86,8 @@ class Recovered:
     window: int | None = None
     trace_length: int | None = None
     """How many characters of a closed thought are kept, so that its repeats are left out."""
+    opening: str = ""
+    """The words that a thought is begun with, for a model that left it out."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,18 +10,17 @@ from ..request import EFFORTS, Prefill, Request, ToolSchema, Trial
 from ..thinking import AUTO
 from ..util.text import estimate_tokens
 from . import facts, prompts, trials
-from .budget.ledger import Amount
+from .budget.ledger import NOTHING, UNLIMITED, Amount
 from .closing import closed
 from .commands import Ask
 from .effort import effort_of, effort_to_send
 from .recovery.actions import MOST_CLOSINGS
 from .snapshot import NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
-from .spec import FINAL_RESULT, KEYWORD_CHOICES
+from .spec import FINAL_RESULT, KEYWORD_CHOICES, tools_estimate
 
 _CLOSING_THINKING = 1024  # some models cannot stop thinking altogether
 _REOPENED_THINKING = 32  # after a thought that was closed in the prompt, none is needed
 _CLIPPED_STEP = 256  # a call and its result, both shortened as far as they go
-_TOOLS_PREAMBLE = 64  # how a template says to call them
 _LIMITS_THAT_HURRY = ("total_tokens", "cost", "seconds")
 
 
@@ -59,7 +58,8 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         max_tokens=limit,
         tools=framing.tools,
         tool_choice=framing.tool_choice,
-        may_open_call=_may_open_call(snapshot, prefill),
+        may_open_call=_may_open_call(snapshot, framing, prefill),
+        owes_a_call=snapshot.owes_a_call,
         effort=effort_to_send(state, trials.has_trials(snapshot)),
         trial=trial,
         follows_trial=bool(state.turn.times("probe")),
@@ -88,17 +88,16 @@ def ask(snapshot: Snapshot, framing: Framing, trace: str, limit: int, reserve: A
         plain=has_usual_tools and not (added or prefill or trial),
         trial=trial,
     )
+    if snapshot.room.free == UNLIMITED:
+        return Ask(request, fact, NOTHING, NOTHING, NOTHING)
     keep = reserve.plus(snapshot.amount(_CLIPPED_STEP, 0))
     return Ask(request, fact, snapshot.amount(prompt, limit), reserve, keep)
 
 
-def tools_estimate(tools: tuple[ToolSchema, ...]) -> int:
-    return sum(tool.estimated_tokens for tool in tools) + (_TOOLS_PREAMBLE if tools else 0)
-
-
 def _estimate_with(snapshot: Snapshot, tools: tuple[ToolSchema, ...]) -> int:
-    instructions = sum(message.estimated_tokens for message in snapshot.spec.system)
-    return instructions + tools_estimate(tools)
+    spec = snapshot.spec
+    in_tools = spec.tools_estimate if tools is spec.schemas else tools_estimate(tools)
+    return in_tools + (spec.system[0].estimated_tokens if spec.system else 0)
 
 
 def _wrap_up_note(snapshot: Snapshot) -> str:
@@ -122,8 +121,8 @@ def _tools(snapshot: Snapshot) -> tuple[tuple[ToolSchema, ...], str]:
     if choice not in KEYWORD_CHOICES and state.turn.times("choice_ignored"):
         # A server that ignores a named choice may still obey this way of saying it.
         return tuple(tool for tool in tools if tool.name == choice), "required"
-    owes_a_call = state.turn.note == prompts.BROKEN_CALL and snapshot.model.continues
-    if choice == "auto" and (owes_a_call or (snapshot.spec.output and state.objections)):
+    broke_a_call = state.turn.note == prompts.BROKEN_CALL and snapshot.model.continues
+    if choice == "auto" and (broke_a_call or (snapshot.spec.output and state.objections)):
         return tools, "required"
     return tools, choice
 
@@ -217,12 +216,12 @@ def _may_hang_up_for_time(snapshot: Snapshot) -> bool:
     return snapshot.model.streams or not snapshot.can_only_answer
 
 
-def _may_open_call(snapshot: Snapshot, prefill: Prefill | None) -> bool:
+def _may_open_call(snapshot: Snapshot, framing: Framing, prefill: Prefill | None) -> bool:
     """Beginning a forced call leaves no room to think, so one who asked for effort gets it first.
 
     Should a begun call go wrong, the next try is asked for in words.
     """
-    if snapshot.state.turn.times("unusable_call") % 2:
+    if framing.tool_choice == "auto" or snapshot.state.turn.times("unusable_call") % 2:
         return False
     wants_little_thought = effort_of(snapshot.state) in (None, AUTO, *EFFORTS[:2])
     may_skip_thought = wants_little_thought and not snapshot.state.owes_work

@@ -22,9 +22,10 @@ from ..util.text import clip, estimate_tokens
 from . import facts, prompts
 from .budget.ledger import NOTHING, Amount
 from .commands import AwaitRoom, BackOff, Command
-from .framing import Framing, ask, framing_of, tools_estimate
+from .framing import Framing, ask, framing_of
 from .recovery.actions import exhausted, recover
 from .snapshot import CLOSING_TOKENS, LEAST_ANSWER_RESERVE, NOTE_TOKENS, SHORTEST_ANSWER, Snapshot
+from .spec import tools_estimate
 from .window.compact import fit_context
 from .window.outgoing import WORTH_SUMMARISING
 

@@ -1,5 +1,8 @@
 """All that the core says to a model. After a change here, run `make live`."""
 
+THINK_NOW = "\nOkay, let's see."
+"""To begin a thought, in the model's own voice."""
+
 # To close a thought, in the model's own voice.
 ANSWER_NOW = "I have thought enough. I will give the final answer now."
 ACT_NOW = "I have thought enough. I will act now."

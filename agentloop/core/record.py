@@ -44,23 +44,28 @@ class Record:
         if isinstance(fact, facts.Started):
             self.states[path] = State(fact, at, () if path else self.earlier)
             return
-        if isinstance(fact, facts.Resumed):
-            for _, state in list(self._active())[1:]:
-                state.clock = at
-                if not state.ended or state.ended.status in ("paused", "failed", "cancelled"):
-                    state.reopen(state.budget)
-        self.states[path].apply(fact)
+        if is_resumed := isinstance(fact, facts.Resumed):
+            self._resume(at)
+        state = self.states[path]
+        state.apply(fact)
         # Time spent stopped, or waiting for a person, is not the run's.
-        waited = isinstance(fact, facts.Resumed | facts.Decided)
+        is_own_time = not (is_resumed or isinstance(fact, facts.Decided))
         while True:
-            state = self.states[path]
-            state.elapsed += 0 if waited else max(at - state.clock, 0)
+            if is_own_time and at > state.clock:
+                state.elapsed += at - state.clock
             state.clock = at
             if isinstance(fact, facts.Replied):
                 state.usage += fact.reply.usage
             if not path:
                 return
-            path = path.rpartition("/")[0]
+            state = self.states[path := path.rpartition("/")[0]]
+
+    def _resume(self, at: float) -> None:
+        self.root.resumed_at = at
+        for _, state in list(self._active())[1:]:
+            state.clock = state.resumed_at = at
+            if not state.ended or state.ended.status in ("paused", "failed", "cancelled"):
+                state.reopen(state.budget)
 
     def pending(self) -> list[ToolCall]:
         """The calls that await a decision, those of sub-agents too."""

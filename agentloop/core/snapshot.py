@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..messages import FRAME_TOKENS, Cause
 from ..request import PLAIN_TEMPLATE, ModelInfo, ToolSchema
 from ..util.text import estimate_tokens
 from .budget.ledger import Amount, Room
 from .budget.limits import DEFAULT_CEILING
-from .effort import allowance_for, effort_of
+from .effort import allowance_for
 from .pace import time_reserve
 from .spec import FINAL_RESULT, AgentSpec
 from .state import State
@@ -42,10 +42,10 @@ class Snapshot:
     """The working directory, while there are calls to attend to."""
     validated: Collection[str] = ()
     """The calls whose changed arguments have been found to fit."""
+    model: ModelInfo = field(init=False)
 
-    @property
-    def model(self) -> ModelInfo:
-        return self.state.model_info or self.spec.models[self.state.model]
+    def __post_init__(self) -> None:
+        self.model = self.state.model_info or self.spec.models[self.state.model]
 
     @property
     def window(self) -> float:
@@ -64,10 +64,11 @@ class Snapshot:
 
     @property
     def thinking_left(self) -> float:
-        allowance = self.state.budget.reasoning_tokens or math.inf
+        state = self.state
+        allowance = state.budget.reasoning_tokens or math.inf
         if self.model.ignores_effort:
-            allowance = min(allowance, allowance_for(effort_of(self.state)))
-        return allowance - self.state.turn.usage.reasoning_tokens
+            allowance = min(allowance, allowance_for(state, self.spec))
+        return allowance - state.turn.thinking_tokens
 
     @property
     def unwatched_tokens(self) -> float:
@@ -107,11 +108,15 @@ class Snapshot:
         if state.stop_reason:
             return "none"
         choice = state.turn.tool_choice or state.forced or "auto"
-        if choice not in ("auto", "none") and not self._can_obey(choice):
-            return "auto"
+        if choice != "auto":
+            return choice if choice == "none" or self._can_obey(choice) else "auto"
         # Words alone cannot mend a failed check. Where a call can be begun, it is sure to come.
         must_act = state.owes_work and self.model.continues and self.spec.tools
-        return "required" if choice == "auto" and must_act else choice
+        return "required" if must_act else "auto"
+
+    @property
+    def owes_a_call(self) -> bool:
+        return self.state.owes_work and self.tool_choice == "required"
 
     def _can_obey(self, choice: str) -> bool:
         """The tool that is asked for may be switched off for this step."""
@@ -155,8 +160,9 @@ class Snapshot:
 
     def carried_estimate(self, trace: str) -> int:
         """What this trace and the answer so far add to the next prompt."""
-        carried = trace + self.state.turn.text
-        if self.state.turn.hurried:
+        turn = self.state.turn
+        carried = trace + turn.text
+        if turn.hurried:
             # A last step's note is counted with its others.
             ending = CLOSING_TOKENS if self.state.stop_reason else NOTE_TOKENS
             return estimate_tokens(carried) + ending

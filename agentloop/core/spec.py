@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from typing import Any
 
+from propcache import cached_property
 from typing_extensions import TypedDict
 
 from ..messages import Message
 from ..request import ModelInfo, ToolSchema
 from ..thinking import ThinkingPolicy
+from . import prompts
 from .facts import HandedOff, Started
 
 FINAL_RESULT = "final_result"
 LOAD_TOOLS = "load_tools"
 KEYWORD_CHOICES = ("auto", "none", "required")
+_TOOLS_PREAMBLE = 64  # how a template says to call them
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ class ToolSpec:
 class Confidence:
     call: float = ThinkingPolicy.call_confidence
     answer: float = ThinkingPolicy.answer_confidence
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What a toolkit has found out for a model, before its first step."""
+
+    text: str = ""
+    owes_work: bool = False
+    """Words alone cannot do the task, so the first step is to call a tool."""
+
+
+NO_BRIEFING = Briefing()
 
 
 class Overrides(TypedDict, total=False):
@@ -74,17 +88,27 @@ class AgentSpec:
     confidence: Confidence = Confidence()
     has_briefing: bool = False
     checks_work: bool = False
+    usual_allowance: int | None = None
+    """What its toolkits let a step think, where nothing else would end a thought."""
     tools_may_change: bool = False
     """Or its instructions. It is then described again before each step."""
 
     def start(
-        self, messages: Sequence[Message], overrides: Overrides, labels: dict[str, Any], trace: str
+        self,
+        messages: Sequence[Message],
+        overrides: Overrides,
+        labels: dict[str, Any],
+        trace: str,
+        briefing: Briefing = NO_BRIEFING,
     ) -> Started:
+        *history, task = messages
+        if briefing.text:
+            task = replace(task, content=task.content + prompts.BRIEFING + briefing.text)
         return Started(
             agent=self.name,
             model=self.models[0].name,
             instructions=self.instructions,
-            messages=tuple(messages),
+            messages=(*history, task),
             budget=overrides.get("budget", self.budget),
             tool_choice=overrides.get("tool_choice", self.tool_choice),
             effort=overrides.get("effort", self.effort),
@@ -93,12 +117,13 @@ class AgentSpec:
             needs=overrides.get("needs", ()),
             turn=overrides.get("turn", 0),
             owner=overrides.get("owner", ""),
+            owes_work=briefing.owes_work,
         )
 
-    def take_over(self, briefing: str) -> HandedOff:
+    def take_over(self, briefing: Briefing) -> HandedOff:
         model = self.models[0].name
         return HandedOff(
-            self.name, model, self.instructions, self.tool_choice, self.effort, briefing
+            self.name, model, self.instructions, self.tool_choice, self.effort, briefing.text
         )
 
     @cached_property
@@ -109,3 +134,11 @@ class AgentSpec:
     def schemas(self) -> tuple[ToolSchema, ...]:
         own = tuple(tool.schema for tool in self.tools.values() if tool.is_loaded)
         return (*own, self.output) if self.output else own
+
+    @cached_property
+    def tools_estimate(self) -> int:
+        return tools_estimate(self.schemas)
+
+
+def tools_estimate(tools: tuple[ToolSchema, ...]) -> int:
+    return sum(tool.estimated_tokens for tool in tools) + (_TOOLS_PREAMBLE if tools else 0)

@@ -28,12 +28,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from ..messages import ROUTINE, Cause, Message, Reasoning, Recovery, ToolCall, Usage
+from ..messages import NO_USAGE, ROUTINE, Cause, Message, Reasoning, Recovery, ToolCall
 from ..request import ModelInfo, Reply, Trial
 from ..thinking import Repetition
 from ..util.text import clip, leaves
 from . import facts, prompts
-from .budget.limits import Budget
+from .budget.limits import Budget, budget_of
 from .pace import Pace, pace_after
 from .spec import FINAL_RESULT, LOAD_TOOLS
 from .step import Calls, Step, Turn
@@ -52,7 +52,7 @@ class State:
         """`earlier` is the history that a stored conversation's earlier turns hold."""
         self.started = started
         self.agent, self.effort = started.agent, started.effort  # until a hand-off
-        self.budget = Budget(**started.budget)
+        self.budget = budget_of(started.budget)
 
         # What has been said.
         self.messages = [*earlier, *started.messages]
@@ -66,8 +66,9 @@ class State:
         self._call_ids = {call.id for message in started.messages for call in message.tool_calls}
 
         # What has been spent, sub-agents included.
-        self.usage = Usage()
+        self.usage = NO_USAGE
         self.elapsed = 0.0
+        self.started_at = self.resumed_at = at
         self.clock = at  # when `elapsed` was last brought up to date
 
         # The phase.
@@ -96,7 +97,7 @@ class State:
         self.forced = started.tool_choice  # "auto" once a forced call has been made
         self.objections: list[str] = []
         self.failed_checks = 0
-        self.owes_work = False  # a check has failed since the last step
+        self.owes_work = started.owes_work  # or a check has failed since the last step
         self.tools_asked_for: set[str] = set()
         self.stale_steps = 0  # in a row, with no call or result that was new
         self._seen_calls: set[int] = set()
@@ -142,7 +143,7 @@ class State:
     def _change_course(self, fact: facts.Fact) -> None:
         match fact:
             case facts.Resumed(budget):
-                self.reopen(Budget(**budget))
+                self.reopen(budget_of(budget))
             case facts.Sent(text):
                 self.unheard.append(Message("user", text))
             case facts.Heard():
@@ -159,7 +160,7 @@ class State:
         """An answer or a thought so far did not know of this."""
         for message in news:
             self._say(message)
-        self.turn, self.objections = self.turn.afresh(), []
+        self.turn, self.objections, self.owes_work = self.turn.afresh(), [], False
         self.answer, self.answer_checked, self._output = None, False, None
 
     def reopen(self, budget: Budget) -> None:
@@ -287,6 +288,7 @@ class State:
             self.recoveries.append(fact.recovery)
         turn.tried[cause, remedy] += 1
         self._keep(fact.keep)
+        turn.trace = fact.opening or turn.trace
         if remedy == "close_thought" or (remedy == "wrap_up" and turn.trace):
             self._close_thought(fact.trace_length)
         if remedy == "wrap_up":

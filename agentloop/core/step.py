@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from ..messages import Message, ToolCall, Usage
+from ..messages import NO_USAGE, Message, ToolCall, Usage
 from ..request import Fault, Reply, Trial
 from . import facts, prompts
 from .spec import FINAL_RESULT
@@ -48,8 +49,10 @@ class Turn:
 
     tool_choice: str | None = None
     effort: str | None = None
-    usage: Usage = field(default_factory=Usage)
-    tried: Counter[tuple[str, str]] = field(default_factory=Counter)
+    usage: Usage = NO_USAGE
+    earlier_thinking: int = 0
+    """The part of `usage` that was thought before the step was asked for anew."""
+    tried: defaultdict[tuple[str, str], int] = field(default_factory=partial(defaultdict, int))
     trace: str = ""
     text: str = ""
     form: str = ""
@@ -73,10 +76,18 @@ class Turn:
     def waited(self) -> float:
         return (self.back_off and self.back_off.wait) or 0
 
+    @property
+    def thinking_tokens(self) -> int:
+        return self.usage.reasoning_tokens - self.earlier_thinking
+
     def afresh(self) -> Turn:
         """For a step that is asked for anew. What it has spent and must wait for still holds."""
         return Turn(
-            usage=self.usage, failures=self.failures, strikes=self.strikes, back_off=self.back_off
+            usage=self.usage,
+            earlier_thinking=self.usage.reasoning_tokens,
+            failures=self.failures,
+            strikes=self.strikes,
+            back_off=self.back_off,
         )
 
     def choose(self, fact: facts.Chosen) -> None:
@@ -84,8 +95,9 @@ class Turn:
         self.effort = fact.effort or self.effort
 
     def times(self, cause: str | None = None, remedy: str | None = None) -> int:
-        if not (tried := self.tried.items()):  # as in most steps, each of which asks many times
+        if not self.tried:  # as in most steps, each of which asks many times
             return 0
+        tried = self.tried.items()
         return sum(n for (c, r), n in tried if cause in (None, c) and remedy in (None, r))
 
 

@@ -80,7 +80,7 @@ def pause_after(snapshot: Snapshot, trial: Trial | None) -> int | None:
         return None
     gap = _gap_before_a_probe(snapshot)
     if turn.trials.has_called_a_tool:
-        left = max(_LONGEST_BEFORE_A_CALL - turn.usage.reasoning_tokens, 1)
+        left = max(_LONGEST_BEFORE_A_CALL - turn.thinking_tokens, 1)
         return min(gap or left, left)
     return gap
 
@@ -91,7 +91,7 @@ def _gap_before_a_probe(snapshot: Snapshot) -> int | None:
         return None
     if not turn.times("pause"):
         return _FIRST_PAUSE_FOR_A_CALL if snapshot.offered else _FIRST_PAUSE_FOR_AN_ANSWER
-    return max(_LEAST_GAP, turn.usage.reasoning_tokens // 6)
+    return max(_LEAST_GAP, turn.thinking_tokens // 6)
 
 
 def prefill_for(snapshot: Snapshot, trial: Trial) -> Prefill | None:
@@ -112,7 +112,7 @@ def added_estimate(trial: Trial | None) -> int:
 def after_pause(snapshot: Snapshot) -> Verdict:
     turn = snapshot.state.turn
     remedy: Remedy = "call_probe" if snapshot.offered else "answer_probe"
-    is_overdue = turn.usage.reasoning_tokens >= _LONGEST_BEFORE_A_CALL
+    is_overdue = turn.thinking_tokens >= _LONGEST_BEFORE_A_CALL
     if turn.trials.has_called_a_tool and (is_overdue or not _gap_before_a_probe(snapshot)):
         remedy = "close_thought"
     return recover(snapshot, "pause", remedy, keep="trace")

@@ -6,12 +6,11 @@ import json
 from collections import defaultdict
 from importlib.resources import files
 
-from ..viewer.html import Html, tag
-from ..viewer.page import render_steps
+from ..viewer.html import POLICY, Html, tag
+from ..viewer.steps import steps_of
+from ..viewer.timeline import timeline
 from .plot import plot
 from .report import Outcome, Report, Row
-
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 def render_page(report: Report) -> str:
@@ -36,7 +35,7 @@ def render_page(report: Report) -> str:
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>Evaluation · agentloop</title><style>{style}</style><body>{body}</html>"
     )
 
@@ -80,6 +79,6 @@ def _trace(outcome: Outcome) -> Html:
         tag("p", "", tag("span", css, word), f" {outcome.agent} · {outcome.case.id}"),
         tag("div", "text prompt", outcome.case.prompt),
         tag("p", "text code faint", f"Expected: {expected}"),
-        render_steps(outcome.record, f"step-{run_id}"),
+        steps_of(timeline(outcome.record), f"step-{run_id}"),
         id=f"run-{run_id}",
     )

@@ -38,6 +38,9 @@ class _Fitting:
         others = None if "patternProperties" in schema else schema.get("additionalProperties")
         result = {}
         for key, value in given.items():
+            if key not in untyped and _plainly_fits(value, known.get(key)):
+                result[key] = value
+                continue
             options = self._options(known.get(key, others))
             value = self._value(value, options, key in untyped)
             # Models fill in what they mean to leave out.
@@ -73,6 +76,12 @@ class _Fitting:
         if not isinstance(members, list):
             return [schema]
         return [option for member in members for option in self._options(member, depth - 1)]
+
+
+def _plainly_fits(value: Any, schema: Any) -> bool:
+    """As most arguments do."""
+    is_simple = type(value) in (str, int, float, bool) and value != ""
+    return is_simple and type(schema) is dict and schema.get("type") == _TYPES[type(value)]
 
 
 def _decoded(text: str, options: list[_Schema], is_untyped: bool) -> Any:

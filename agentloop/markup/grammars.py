@@ -21,6 +21,11 @@ _SEPARATOR = re.compile(r"[\s,;]*")
 _NAME_KEYS = ("name", "tool_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args")
 _OTHER_KEYS = ("id", "tool_call_id", "type", "index")
+_AS_JSON = {"True": "true", "False": "false", "None": "null"}  # each as long as its Python one
+_STRING_OR_WORD = re.compile(r'"(?:\\.|[^"\\])*+"|True|False|None', re.DOTALL)
+_LIKE_JSON = re.compile(
+    rf"(?:{_STRING_OR_WORD.pattern}|true|false|null|[\s\d{{}}\[\],:.+eE-])*+", re.DOTALL
+)
 
 
 class Written(NamedTuple):
@@ -48,6 +53,15 @@ def after_space(text: str, at: int) -> int:
     return _end(_SPACE.match(text, at))
 
 
+def _lenient_json_at(text: str, start: int) -> tuple[Any, int] | None:
+    """A model that is thinking about Python writes its `True`, `False` and `None` in JSON too."""
+    if found := json_at(text, start):
+        return found
+    written = text[start : _end(_LIKE_JSON.match(text, start))]
+    found = json_at(_STRING_OR_WORD.sub(lambda each: _AS_JSON.get(each[0], each[0]), written), 0)
+    return found and (found[0], start + found[1])
+
+
 @dataclass(frozen=True)
 class Json:
     """`{"name": ..., "arguments": {...}}`: one, several in a row, or a list of them."""
@@ -56,7 +70,7 @@ class Json:
         calls: list[Written] = []
         start = after_space(text, at)
         while text.startswith(("{", "["), start):
-            found = json_at(text, start)
+            found = _lenient_json_at(text, start)
             if not (found and (more := _json_calls(found[0]))):
                 break
             calls += more
@@ -96,7 +110,7 @@ class Named:
     def read(self, text: str, at: int) -> Read | None:
         if not (head := re.compile(rf"\s*(?:{self.head})\s*").match(text, at)):
             return None
-        found = json_at(text, head.end())
+        found = _lenient_json_at(text, head.end())
         if not (found and isinstance(found[0], dict)) or too_deep(found[0]):
             return None
         tail = re.compile(self.tail and rf"\s*(?:{self.tail})").match(text, found[1])

@@ -89,9 +89,8 @@ class TraceSplitter:
         self._asked_for = asked_for
         self._may_open = self._may_close = True
         # The closers whose openers have stood in the text.
-        self._mentioned = {
-            f.trace[1] for f in FAMILIES if earlier and f.trace and f.trace[0] in earlier
-        }
+        traces = (family.trace for family in FAMILIES) if earlier else ()
+        self._mentioned = {each[1] for each in traces if each and each[0] in earlier}
         self._named: set[str] = set()  # those whose openers stood only as a word of a sentence
         self._start = earlier.lstrip()[:64]
         self._pending = self._last = self._indent = ""

@@ -8,9 +8,10 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from time import monotonic
 from typing import NamedTuple
+
+from propcache import cached_property
 
 from ..core.pace import TELLING_TOKENS, Pace, time_reserve
 from ..messages import Usage
@@ -57,12 +58,17 @@ class _Alarm:
     def __init__(self, timeout: asyncio.Timeout) -> None:
         self._loop, self._timeout = asyncio.get_running_loop(), timeout
         self._timer: asyncio.TimerHandle | None = None
+        self._rings_at = math.inf
 
     def move(self, deadline: float) -> None:
         self._deadline = deadline
-        if deadline < (self._timer.when() if self._timer else math.inf):
+        if deadline < self._rings_at:
             self.stop()
-            self._timer = self._loop.call_at(deadline, self._ring)
+            # Set this soon, it serves every deadline of a quick reply.
+            self._set(min(deadline, self._loop.time() + _GRACE_AFTER_THE_END))
+
+    def _set(self, moment: float) -> None:
+        self._rings_at, self._timer = moment, self._loop.call_at(moment, self._ring)
 
     def stop(self) -> None:
         if self._timer:
@@ -73,7 +79,7 @@ class _Alarm:
         if now >= self._deadline:
             self._timeout.reschedule(now)
         else:
-            self._timer = self._loop.call_at(min(self._deadline, now + 3600), self._ring)
+            self._set(min(self._deadline, now + 3600))
 
 
 class Attempt:
@@ -173,6 +179,8 @@ class Attempt:
                     return
         finally:
             await response.aclose()
+        if reader.frames.done:
+            return
         alarm.move(math.inf)
         deltas = reader.feed(None)
         if reader.pieces:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import sys
 from collections.abc import Awaitable
+from contextlib import nullcontext
 from typing import Any
 from urllib.parse import urljoin
 
@@ -26,7 +26,7 @@ class NotUpYet(ModelError):
 class Link:
     def __init__(self, url: str, http: Transport, max_concurrency: int | None) -> None:
         self.url, self.http = url, http
-        self.slots = asyncio.Semaphore(max_concurrency or sys.maxsize)
+        self.slots = asyncio.Semaphore(max_concurrency) if max_concurrency else nullcontext()
         self.line = asyncio.Lock()
         """Of requests that wait for the model's throttle."""
         self.asking = asyncio.Lock()

@@ -140,6 +140,7 @@ class Model:
         self._catalogue_read = self._prices_read = self._published_price = False
         self._before_refusal: dict[str, Dialect] = {}
         self._told_method = ""
+        self._described: tuple[Dialect, Price | None, ModelInfo] | None = None
         self._owner = ""  # as its catalogue names the kind of server
         self._must_ask_about_prefill = row.appends_prefill
 
@@ -162,6 +163,13 @@ class Model:
 
     @property
     def info(self) -> ModelInfo:
+        """Asked after each request, and the same object until something is learned."""
+        dialect, price, info = self._described or (None, None, None)
+        if not (info and dialect is self.dialect and price is self.price):
+            self._described = self.dialect, self.price, (info := self._describe())
+        return info
+
+    def _describe(self) -> ModelInfo:
         return ModelInfo(
             self.name,
             context_window=self.dialect.context_window,

@@ -41,10 +41,12 @@ class LiveAgent:
             self._unpriced = tuple(model.name for model in models if not model.price)
 
     async def spec(self, context: RunContext, asked_for: Collection[str]) -> AgentSpec:
-        config, context = self.config, replace(context, agent=self.config.name)
-        off = {tool.name for tool in self._found if not await _is_on(tool, context)}
+        config, may_change = self.config, self._may_change()
+        if may_change:  # only then does any function see it
+            context = replace(context, agent=config.name)
+        off = {tool.name for tool in self._found if may_change and await _is_off(tool, context)}
         unloaded = self._offer([t for t in self._found if t.name not in off]) - set(asked_for)
-        choice = config.tool_choice
+        choice, allowances = config.tool_choice, [kit.reasoning_tokens for kit in self.toolkits]
         return AgentSpec(
             config.name,
             await self._instructions(context),
@@ -65,7 +67,8 @@ class LiveAgent:
             confidence=confidence_of(config.effort),
             has_briefing=any(overrides(each, "briefing") for each in self.toolkits),
             checks_work=any(overrides(each, "check") for each in self.toolkits),
-            tools_may_change=bool(unloaded) or self._may_change(),
+            usual_allowance=max(filter(None, allowances), default=None),
+            tools_may_change=bool(unloaded) or may_change,
         )
 
     def checked_choice(self, choice: object) -> str:
@@ -91,5 +94,5 @@ class LiveAgent:
         return encodable("\n\n".join(filter(None, [own, *added])))
 
 
-async def _is_on(tool: BaseTool, context: RunContext) -> bool:
-    return not tool.enabled or bool(await call_on_loop(tool.enabled, context))
+async def _is_off(tool: BaseTool, context: RunContext) -> bool:
+    return bool(tool.enabled and not await call_on_loop(tool.enabled, context))

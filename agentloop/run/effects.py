@@ -11,27 +11,27 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from ..context import RunContext, RunState
 from ..core import facts
-from ..core.spec import AgentSpec
+from ..core.spec import AgentSpec, Briefing
 from ..messages import ToolCall
 from ..request import Reply, Request
 
 T = TypeVar("T")
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Effect(Generic[T]):
     name: ClassVar[str]
     context: RunContext
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Callback(Effect[T]):
     """An effect that is the user's own code, and so must be held to the run's time limit."""
 
     seconds: float | None = field(kw_only=True)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Describe(Effect[AgentSpec]):
     """Of the agent that `context` names, which all later effects are then for."""
 
@@ -41,32 +41,32 @@ class Describe(Effect[AgentSpec]):
     seconds: float | None = None
 
 
-@dataclass
-class Brief(Callback[str]):
+@dataclass(eq=False, repr=False)
+class Brief(Callback[Briefing]):
     name = "brief"
     context: RunState
     task: str
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Ask(Effect[facts.Replied]):
     name = "ask"
     request: Request
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Choose(Callback[str]):
     name = "choose"
     context: RunState
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ChooseEffort(Callback[str]):
     name = "choose_effort"
     context: RunState
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class NeedsApproval(Callback[bool | facts.ToolFinished]):
     """Gives the call's result instead, if its arguments are not valid."""
 
@@ -74,7 +74,7 @@ class NeedsApproval(Callback[bool | facts.ToolFinished]):
     call: ToolCall
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Approve(Effect[facts.Decided | None]):
     """Waits for a person, which is not the run's time. None pauses the run."""
 
@@ -82,7 +82,7 @@ class Approve(Effect[facts.Decided | None]):
     call: ToolCall
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CheckArguments(Callback[str | None]):
     """Gives what is wrong with them, if anything is."""
 
@@ -90,7 +90,7 @@ class CheckArguments(Callback[str | None]):
     call: ToolCall
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class RunTool(Effect[facts.ToolFinished | None]):
     """Gives None, and runs nothing, if the call is not approved and turns out to need it."""
 
@@ -100,33 +100,34 @@ class RunTool(Effect[facts.ToolFinished | None]):
     seconds: float | None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Check(Callback[facts.Checked]):
     name = "check"
     answer: str | dict[str, Any]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class CheckWork(Effect[str | None]):
     """Gives the reason why the work is not done, if there is one. Running out of time is one."""
 
     name = "check_work"
+    context: RunState
     seconds: float | None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class BeforeRequest(Callback[None]):
     name = "before_request"
     request: Request
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class AfterReply(Callback[None]):
     name = "after_reply"
     reply: Reply
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class BeforeTool(Callback[str | None]):
     """Gives a reason to refuse the call, if a hook has one."""
 
@@ -134,7 +135,7 @@ class BeforeTool(Callback[str | None]):
     call: ToolCall
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class AfterTool(Callback[facts.ToolFinished]):
     name = "after_tool"
     call: ToolCall

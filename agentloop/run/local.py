@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from ..context import Hooks, RunContext
 from ..core import facts, prompts
 from ..core.calls import has_a_task
-from ..core.spec import AgentSpec
+from ..core.spec import AgentSpec, Briefing
 from ..core.state import State
 from ..errors import BudgetExhausted, ConfigError
 from ..messages import ToolCall
@@ -62,6 +62,7 @@ class LocalRuntime:
         self._asking = asking or asyncio.Lock()  # one question at a time, whatever sub-agents do
         self._encoder = Encoder()
         self._accepted: list[Any] = []
+        self.is_observed = observe.is_on()
 
     @property
     def _config(self) -> AgentConfig:
@@ -98,14 +99,13 @@ class LocalRuntime:
     def observed(
         self, context: RunContext, state: Callable[[], State | None]
     ) -> AbstractAsyncContextManager[str]:
-        if not observe.is_on():
+        if not self.is_observed:
             return nullcontext("")
         named = replace(context, agent=self._config.name)
         return observe.agent(named, self._config.model.name, self._call, state)
 
     def report(self, tell: Callable[[], None]) -> None:
-        if observe.is_on():
-            tell()
+        tell()
 
     def output_of(self, answer: str | dict[str, Any]) -> Any:
         """The very object that the validators saw, if they saw it here."""
@@ -126,9 +126,11 @@ class LocalRuntime:
         describing = agent.spec(effect.context, effect.tools_asked_for)
         return await _in_time(describing, effect.seconds, effect.name)
 
-    async def _brief(self, effect: effects.Brief) -> str:
-        parts = [await each.briefing(effect.task, effect.context) for each in self._agent.toolkits]
-        return encodable(without_keys("\n\n".join(filter(None, parts))))
+    async def _brief(self, effect: effects.Brief) -> Briefing:
+        given = [await each.briefing(effect.task, effect.context) for each in self._agent.toolkits]
+        parts = [each if isinstance(each, Briefing) else Briefing(each) for each in given]
+        text = "\n\n".join(each.text for each in parts if each.text)
+        return Briefing(encodable(without_keys(text)), any(each.owes_work for each in parts))
 
     async def _check_work(self, effect: effects.CheckWork) -> str | None:
         from anyio import move_on_after
@@ -146,7 +148,7 @@ class LocalRuntime:
         policy = effort if isinstance(effort, ThinkingPolicy) else None
         if request.model:
             await model.get_ready()
-        if not observe.is_on():
+        if not self.is_observed:
             reply = await model.attempt(request, listener, self._encoder, policy)
             return facts.Replied(reply, model.info)
         endpoint = model.endpoint
@@ -220,17 +222,22 @@ class LocalRuntime:
                 )
             if needs:
                 return needs if isinstance(needs, facts.ToolFinished) else None
-        bound = execute.bind(tool, call, context)  # afresh, as a rule may use an iterator up
-        began = time.monotonic()
+        if not self.is_observed:
+            return await self._result_of(effect)
         with observe.ToolUse(context, call, tool.spec.schema.description) as span:
-            if isinstance(bound, facts.ToolFinished):
-                result = bound
-            else:
-                result = await execute.execute(tool, call, bound, seconds, context.run_id)
-            left = seconds and seconds - (time.monotonic() - began)
-            result = await _in_time(self._finished(context, call, result), left, "after_tool")
-            span.ended(result)
+            span.ended(result := await self._result_of(effect))
         return result
+
+    async def _result_of(self, effect: effects.RunTool) -> facts.ToolFinished:
+        context, call, seconds = effect.context, effect.call, effect.seconds
+        tool, began = self._agent.tools[call.name], time.monotonic()
+        bound = execute.bind(tool, call, context)  # afresh, as a rule may use an iterator up
+        if isinstance(bound, facts.ToolFinished):
+            result = bound
+        else:
+            result = await execute.execute(tool, call, bound, seconds, context.run_id)
+        left = seconds and seconds - (time.monotonic() - began)
+        return await _in_time(self._finished(context, call, result), left, "after_tool")
 
     async def _check(self, effect: effects.Check) -> facts.Checked:
         output = self._config.output

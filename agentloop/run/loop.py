@@ -11,11 +11,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import events
 from ..context import RunContext, RunState
-from ..core import commands, facts, prompts
+from ..core import commands, facts
 from ..core.approval import folder_of
 from ..core.budget.ledger import NOTHING, Account, Amount
 from ..core.checks import after_failed_check
@@ -23,7 +22,7 @@ from ..core.decide import decide, needs_describing
 from ..core.plan import opening_reserve
 from ..core.record import path_to
 from ..core.snapshot import Snapshot
-from ..core.spec import AgentSpec, Overrides
+from ..core.spec import NO_BRIEFING, AgentSpec, Briefing, Overrides
 from ..core.state import State
 from ..errors import AgentError, BudgetExhausted, ConfigError
 from ..messages import Message, ToolCall
@@ -33,6 +32,9 @@ from ..util.secrets import without_secrets
 from ..util.text import encodable
 from . import effects
 from .runtime import Run, Runtime
+
+if TYPE_CHECKING:
+    from ..events import Event
 
 T = TypeVar("T")
 _FIRST_ROOM_POLL, _LONGEST_ROOM_POLL = 0.05, 1.0
@@ -63,7 +65,8 @@ class Loop:
         self._time_allowed = time_allowed
         self._described_at = -1
         self._inbox = None if path else run.inbox
-        # These four are not facts: after a resume, each is found out afresh.
+        # These five are not facts: after a resume, each is found out afresh.
+        self._begun: set[str] = set()
         self._paused: set[str] = set()
         self._waived: set[str] = set()
         self._validated: set[str] = set()
@@ -96,7 +99,7 @@ class Loop:
     def _decide(self) -> commands.Command:
         with self.account.lock:  # no other run may take the room between the look and the hold
             command = decide(self._snapshot())
-            if isinstance(command, commands.Ask):
+            if isinstance(command, commands.Ask) and command.worst_case is not NOTHING:
                 self.account.hold(command.worst_case.plus(command.reserve), in_flight=True)
         return command
 
@@ -136,7 +139,9 @@ class Loop:
         await self._describe(context, self._limit())
         *history, task = self.state.messages[: self.state.prompt_at + 1]
         briefing = await self._briefing(context, history, task, self._limit())
+        earlier_agent = self.state.agent
         await self._record(self.spec.take_over(briefing))
+        self._report(observe.handed_off, earlier_agent)
 
     async def _choose(self, command: commands.Choose) -> None:
         so_far, seconds = RunState.of(self._context(), self.state.messages), self._limit()
@@ -153,12 +158,9 @@ class Loop:
         if self.spec.checks_answers:
             checked = await self._perform(effects.Check(context, answer, seconds=self._limit()))
         if self.spec.checks_work and not checked.objection:
-            failure = await self._perform(
-                effects.CheckWork(
-                    replace(context, context_window=self._window(self.state)), self._limit()
-                )
-            )
-            if failure:
+            context = replace(context, context_window=self._window(self.state))
+            so_far = RunState.of(context, self.state.messages)
+            if failure := await self._perform(effects.CheckWork(so_far, self._limit())):
                 checked = after_failed_check(self._snapshot(), checked, failure)
         await self._record(checked)
 
@@ -176,7 +178,8 @@ class Loop:
         self._asking, self._has_waited, self._room_poll = ask, False, _FIRST_ROOM_POLL
         replied = await self.runtime.perform(effects.Ask(self._context(), request), listener=self)
         await self.sending()  # even if it never left, a reply follows its request
-        if replied.traits == (self.state.model_info or self.spec.models[request.model]):
+        known = self.state.model_info or self.spec.models[request.model]
+        if replied.traits is known or replied.traits == known:
             replied = facts.Replied(replied.reply)  # they are stored only when they change
         await self._record(replied, keep=ask.keep)
         await self._show_hooks(replied.reply)
@@ -190,8 +193,10 @@ class Loop:
     async def on_deltas(self, deltas: list[Delta]) -> None:
         request = self._asking and self._asking.request
         if (publish := self.run.publish) and request and not (request.is_summary or request.trial):
+            from ..events import of_delta
+
             for kind, text in deltas:
-                await publish(events.of_delta(kind, text, self.spec.name, self.path))
+                await publish(of_delta(kind, text, self.spec.name, self.path))
 
     def interrupted(self, reply: Reply) -> None:
         if self.state.in_flight:
@@ -257,6 +262,7 @@ class Loop:
                 await self._record(facts.ToolFinished(call.id, refusal, is_error=True))
                 return
         was_begun = call.id in self.state.calls.started
+        self._begun.add(call.id)
         await self._record(facts.ToolStarted(call.id))
         await self._store_or_take_back(facts.ToolStarted(call.id, taken_back=not was_begun))
         if sub:
@@ -266,6 +272,8 @@ class Loop:
             run = effects.RunTool(context, call, call.id in command.approved, seconds)
             result = await self._perform(run)
             # With no result it has not run: its rule now asks for approval, so it is held.
+            if not result:
+                self._begun.remove(call.id)
             await self._record(result or facts.Held(call.id, folder_of(self._snapshot(), call)))
         await self.run.flush()  # the step's other calls may take long
 
@@ -295,9 +303,9 @@ class Loop:
         else:
             await self._describe(context, time_limit)
             *history, task = messages
-            if briefing := await self._briefing(context, history, task, time_limit):
-                task = replace(task, content=task.content + prompts.BRIEFING + briefing)
-            await self._record(self.spec.start([*history, task], overrides, self.run.labels, trace))
+            briefing = await self._briefing(context, history, task, time_limit)
+            labels = self.run.labels
+            await self._record(self.spec.start(messages, overrides, labels, trace, briefing))
         self.state = state = self.run.record.states[self.path]
         limit = Amount.limit(state.budget.total_tokens, state.budget.cost)
         self.account.open(limit, Amount.of(state.usage))
@@ -316,9 +324,9 @@ class Loop:
 
     async def _briefing(
         self, context: RunContext, history: Sequence[Message], task: Message, seconds: float | None
-    ) -> str:
+    ) -> Briefing:
         if not self.spec.has_briefing:
-            return ""
+            return NO_BRIEFING
         if not (self.path or self._recorded_state()):
             history = [*self.run.record.earlier, *history]
         window = self.spec.models[0].context_window
@@ -362,18 +370,19 @@ class Loop:
         else:
             self._paused.add(call.id)
 
-    def _add(self, fact: facts.Fact, keep: Amount = NOTHING) -> list[events.Event]:
+    def _add(self, fact: facts.Fact, keep: Amount = NOTHING) -> list[Event]:
         if isinstance(fact, facts.Replied):
             self.account.settle(fact.reply.usage, keep)
         entry = facts.Entry(self.path, self.runtime.now(), fact)
-        if not isinstance(fact, _MAY_NEED_REPORTING):
+        if not (self.runtime.is_observed and isinstance(fact, _MAY_NEED_REPORTING)):
             return self.run.add(entry)
         state = self.run.record.states[self.path]
         calls, recoveries = state.calls, len(state.recoveries)
         told = self.run.add(entry)
         # What has no request or tool of its own to be reported with.
-        if isinstance(fact, facts.ToolFinished) and fact.call_id not in calls.started:
-            self._report(observe.call_not_run, calls.open[fact.call_id], fact)
+        if isinstance(fact, facts.ToolFinished) and fact.call_id not in self._begun:
+            was_cut = fact.call_id in calls.started
+            self._report(observe.call_not_run, calls.open[fact.call_id], fact, was_cut)
         for recovery in state.recoveries[recoveries:]:
             self._report(observe.recovered, recovery)
         if isinstance(fact, facts.Ended) and state.new_recoveries:
@@ -381,7 +390,8 @@ class Loop:
         return told
 
     def _report(self, tell: Callable[..., None], *news: object) -> None:
-        self.runtime.report(partial(tell, self._context(), *news))
+        if self.runtime.is_observed:
+            self.runtime.report(partial(tell, self._context(), *news))
 
     # Where the agent stands.
 
@@ -402,7 +412,8 @@ class Loop:
         return self.run.record.states.get(self.path)
 
     def _seconds_left(self) -> float:
-        return min((self.state.budget.seconds or math.inf) - self._elapsed(), self._time_allowed())
+        allowed, own = self._time_allowed(), self.state.budget.seconds
+        return min(own - self._elapsed(), allowed) if own else allowed
 
     def _limit(self) -> float | None:
         return seconds if (seconds := self._seconds_left()) < math.inf else None

@@ -5,25 +5,29 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..context import RunContext
 from ..core import facts
 from ..core.record import Record
 from ..core.state import State
-from ..core.to_events import add_with_events
-from ..events import Event
 from ..journal.base import Log
 from ..messages import ToolCall
 from ..request import Listener
 from .effects import Effect
 from .inbox import Inbox
 
+if TYPE_CHECKING:
+    from ..events import Event
+
 T = TypeVar("T")
 
 
 class Runtime(Protocol):
     """Acts for one agent in one run."""
+
+    is_observed: bool
+    """Whether anything takes spans, metrics or logs."""
 
     async def perform(self, effect: Effect[T], listener: Listener | None = None) -> T:
         """`listener` follows an `Ask`."""
@@ -67,6 +71,8 @@ class Run:
         if self.log:
             self.log.append(entry)
         if self.publish:
+            from ..core.to_events import add_with_events  # only a streamed run pays for events
+
             return add_with_events(self.record, entry)
         self.record.add(entry)
         return []

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..core.budget.ledger import Pool
 from ..core.facts import Entry, Started
@@ -14,7 +14,6 @@ from ..core.record import Record
 from ..core.resume import calling_off, resumption
 from ..core.spec import Overrides
 from ..errors import AgentError, ConfigError
-from ..events import Event
 from ..history import Prompt
 from ..journal.base import Journal, Log
 from ..messages import Message
@@ -28,6 +27,9 @@ from .local import LocalRuntime
 from .loop import Loop
 from .options import RunSettings, decisions, run_settings, turn_settings
 from .runtime import Run
+
+if TYPE_CHECKING:
+    from ..events import Event
 
 
 class _Live(NamedTuple):

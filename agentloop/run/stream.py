@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Generic, Self
+from typing import TYPE_CHECKING, Generic, Self
 
 from ..errors import ConfigError
-from ..events import Event
 from ..result import OutputT, Result
 from .start import Launch
+
+if TYPE_CHECKING:
+    from ..events import Event
 
 _BUFFERED_EVENTS = 64
 

@@ -26,7 +26,7 @@ def provider() -> Any:
     """The application's provider, if it has set one."""
     get = getattr(sys.modules.get("opentelemetry.metrics"), "get_meter_provider", None)
     found = get() if get else None
-    return None if "Proxy" in type(found).__name__ else found
+    return None if type(found).__name__ == "_ProxyMeterProvider" else found
 
 
 def record(name: str, value: float, attributes: dict[str, Any]) -> None:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -16,8 +16,9 @@ from ..messages import Recovery, ToolCall, Usage
 from ..request import Delta, Listener, Reply, Request
 from . import content, logs, metrics, privacy
 from .privacy import LONGEST_TRACE, cleaned
-from .spans import Operation, current_traceparent, tracer
+from .spans import Operation, Past, current_traceparent, tracer
 
+_PROVIDER_NAMES = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "kimi": "moonshot_ai"}
 _PARSER_FIX = "They were read from the text. Check the server's tool-call parser: agentloop doctor."
 
 
@@ -29,23 +30,48 @@ def is_on() -> bool:
 async def agent(
     context: RunContext, model: str, call: ToolCall | None, get_state: Callable[[], State | None]
 ) -> AsyncIterator[str]:
-    """An agent's part of a run. A sub-agent's stands under the tool call that started it."""
+    """An agent's part of a run, as it happens."""
     resumed = get_state()
+    with _agent(context, model, call, get_state, resumed.started.traceparent if resumed else ""):
+        agent_began(context, model, is_resumed=bool(resumed))
+        yield current_traceparent() if tracer() else ""
+
+
+def agent_began(context: RunContext, model: str, *, is_resumed: bool) -> None:
+    _log("info", "run_resumed" if is_resumed else "run_started", context, model=model)
+
+
+def past_agent(context: RunContext, call: ToolCall | None, state: State, past: Past) -> None:
+    """An agent's part of a run that no one process has seen whole."""
+    first = state.started.traceparent
+    earlier = first if first != past.traceparent else ""
+    with _agent(context, state.started.model, call, lambda: state, earlier, past):
+        pass
+
+
+@contextmanager
+def _agent(
+    context: RunContext,
+    model: str,
+    call: ToolCall | None,
+    get_state: Callable[[], State | None],
+    earlier: str,
+    past: Past | None = None,
+) -> Iterator[None]:
+    """A sub-agent's span stands under that of the tool call that started it."""
     labels = {"gen_ai.agent.name": context.agent, "gen_ai.request.model": model}
-    earlier = resumed.started.traceparent if resumed else ""
-    with ExitStack() as stack:
-        delegation = stack.enter_context(ToolUse(context, call, "")) if call else None
-        operation = stack.enter_context(Operation("invoke_agent", context.agent, labels, earlier))
-        if operation.span:
-            operation.set(_identity(context))
-        _log("info", "run_resumed" if resumed else "run_started", context, model=model)
+    with (
+        ToolUse(context, call, "", past and Past(past.began)) if call else nullcontext() as use,
+        Operation("invoke_agent", context.agent, labels, earlier, past) as operation,
+    ):
+        operation.set(_identity(context))
         try:
-            yield current_traceparent() if tracer() else ""
+            yield
         finally:
             if state := get_state():
                 _agent_ended(operation, context, state)
-                if delegation and call and (result := state.as_tool_result(call.id)):
-                    delegation.ended(result)
+                if use and call and (result := state.as_tool_result(call.id)):
+                    use.ended(result)
 
 
 def _agent_ended(operation: Operation, context: RunContext, state: State) -> None:
@@ -66,10 +92,8 @@ def _agent_ended(operation: Operation, context: RunContext, state: State) -> Non
     )
     operation.set({"agentloop.status": status, "agentloop.stop_reason": reason})
     if privacy.level() == "all":
-        prompt, answer = (
-            state.started.messages[-1],
-            cleaned("" if state.output is None else state.output),
-        )
+        prompt = state.started.messages[-1]
+        answer = cleaned("" if state.output is None else state.output)
         operation.set(
             {
                 "gen_ai.input.messages": content.input_messages([prompt]),
@@ -88,17 +112,31 @@ def recovered(context: RunContext, recovery: Recovery) -> None:
 
 def last_recoveries(context: RunContext, recoveries: Sequence[Recovery]) -> None:
     """Those that no request followed, so that no chat span holds them."""
-    if active := tracer():
-        identity = {key: value for key, value in _identity(context).items() if value is not None}
-        span = active.start_span("recovery", attributes=identity)
+    if span := _start_span("recovery", context):
         _add_recoveries(span, recoveries)
         span.end()
 
 
-def call_not_run(context: RunContext, call: ToolCall, result: ToolFinished) -> None:
-    """One that was denied, refused, unknown or not valid."""
+def handed_off(context: RunContext, earlier_agent: str) -> None:
+    _log("info", "handed_off", context, earlier_agent=earlier_agent)
+    if span := _start_span(f"hand_off {context.agent}", context):
+        span.set_attribute("agentloop.hand_off.from", earlier_agent)
+        span.end()
+
+
+def _start_span(name: str, context: RunContext, at: int | None = None) -> Any:
+    """One of a kind that the conventions lack. Langfuse keeps it for its gen_ai.agent.name."""
+    if not (active := tracer()):
+        return None
+    attributes = {key: value for key, value in _identity(context).items() if value is not None}
+    attributes["openinference.span.kind"] = "CHAIN"
+    return active.start_span(name, attributes=attributes, start_time=at)
+
+
+def call_not_run(context: RunContext, call: ToolCall, result: ToolFinished, was_cut: bool) -> None:
+    """One that was denied, refused, unknown or not valid; or one that a kill cut off."""
     with ToolUse(context, call, "") as span:
-        span.set({"agentloop.tool.ran": False})
+        span.set({"agentloop.tool.ran": was_cut})
         span.ended(result)
 
 
@@ -119,7 +157,8 @@ class Chat(Operation):
         request: Request,
         listener: Listener | None,
     ) -> None:
-        labels = {"gen_ai.provider.name": server.provider, "gen_ai.request.model": server.model}
+        provider = _PROVIDER_NAMES.get(server.provider, server.provider)
+        labels = {"gen_ai.provider.name": provider, "gen_ai.request.model": server.model}
         super().__init__("chat", server.model, labels)
         self._context, self._request, self._listener = context, request, listener
         self._url, self._streams = server.url, streams
@@ -198,16 +237,14 @@ class Chat(Operation):
             self._trace_reasoning(reply, level)
 
     def _trace_reasoning(self, reply: Reply, level: str) -> None:
-        active = tracer()
-        assert active
         # Hidden reasoning is the wait before the first output.
         times = reply.thinking or (0, reply.first_output or 0)
         start, end = (min(self.started + int(t * 1e9), time.time_ns()) for t in times)
-        attributes: dict[str, Any] = {"agentloop.reasoning.tokens": reply.usage.reasoning_tokens}
+        span = _start_span("reasoning", self._context, start)
+        span.set_attribute("agentloop.reasoning.tokens", reply.usage.reasoning_tokens)
         if level != "none" and reply.reasoning:
-            attributes["output.value"] = cleaned(reply.reasoning, LONGEST_TRACE)
-        attributes["openinference.span.kind"] = "CHAIN"
-        active.start_span("reasoning", attributes=attributes, start_time=start).end(end)
+            span.set_attribute("output.value", cleaned(reply.reasoning, LONGEST_TRACE))
+        span.end(end)
 
     def _measure(self, reply: Reply) -> None:
         usage, labels = reply.usage, self.labels
@@ -230,9 +267,11 @@ class Chat(Operation):
 
 
 class ToolUse(Operation):
-    def __init__(self, context: RunContext, call: ToolCall, description: str) -> None:
+    def __init__(
+        self, context: RunContext, call: ToolCall, description: str, past: Past | None = None
+    ) -> None:
         name = call.name[:64]  # a model may make one up
-        super().__init__("execute_tool", name, {"gen_ai.tool.name": name})
+        super().__init__("execute_tool", name, {"gen_ai.tool.name": name}, past=past)
         self._context, self._call, self._description = context, call, description
 
     def ended(self, result: ToolFinished) -> None:
@@ -261,6 +300,7 @@ def _identity(context: RunContext) -> dict[str, Any]:
     }
     return {
         "agentloop.run_id": context.run_id,
+        "gen_ai.agent.name": context.agent,
         "gen_ai.conversation.id": context.conversation_id,
         "session.id": context.conversation_id,
         "user.id": context.user_id,
@@ -280,6 +320,9 @@ def _usage(usage: Usage) -> dict[str, Any]:
 
 
 def _add_recoveries(span: Any, recoveries: Sequence[Recovery], at: int | None = None) -> None:
+    if recoveries:  # for the backends that show no events
+        named = [f"{each.cause}: {each.remedy}" for each in recoveries]
+        span.set_attribute("agentloop.recoveries", named)
     for recovery in recoveries:
         details = {f"agentloop.recovery.{k}": v for k, v in _recovery(recovery).items()}
         span.add_event("agentloop.recovery", details, at)

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 from ..errors import ConfigError
@@ -15,13 +16,14 @@ from . import metrics, spans
 from .privacy import Capture, policy
 
 _FLUSH_SECONDS = 3
+_PROTOCOLS = {"http/protobuf": ("http", "otlp"), "grpc": ("grpc", "otlp-grpc")}  # package, extra
 _lock = threading.Lock()
 
 
 def instrument(capture: Capture = "all", *, redact: Callable[[str], str] | None = None) -> None:
     """Record text in spans and logs, and export them if the application does not already.
 
-    With no provider set, spans and metrics go by OTLP/HTTP to where the standard `OTEL_*` variables
+    With no provider set, spans and metrics go by OTLP to where the standard `OTEL_*` variables
     say, if they name an endpoint. A later call replaces `capture` and `redact`.
 
     Args:
@@ -42,20 +44,26 @@ def instrument(capture: Capture = "all", *, redact: Callable[[str], str] | None 
         _flush_at_exit(providers)
 
 
-def _is_wanted(signal: str) -> bool:
-    def setting(name: str) -> str | None:
-        specific = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}")
-        return specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
+def _setting(signal: str, name: str) -> str | None:
+    specific = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal}_{name}")
+    return specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}")
 
+
+def _is_wanted(signal: str) -> bool:
     exporter = os.environ.get(f"OTEL_{signal}_EXPORTER", "")
-    if not ("otlp" in exporter or (setting("ENDPOINT") and not exporter)):
-        return False
-    if (protocol := setting("PROTOCOL")) not in (None, "http/protobuf"):
+    return "otlp" in exporter or bool(_setting(signal, "ENDPOINT") and not exporter)
+
+
+def _exporters(signal: str, module: str) -> Any:
+    protocol = (_setting(signal, "PROTOCOL") or "http/protobuf").strip().lower()
+    if protocol not in _PROTOCOLS:
         raise ConfigError(
-            f"instrument() exports by http/protobuf, not {protocol}. Use the collector's HTTP port "
-            "(4318), or set your own TracerProvider first."
+            f"instrument() exports by http/protobuf or grpc, not {protocol}. Choose one of those, "
+            "or set your own TracerProvider first."
         )
-    return True
+    package, extra = _PROTOCOLS[protocol]
+    with needs_extra(extra):
+        return import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")
 
 
 def _resource() -> Any:
@@ -67,26 +75,24 @@ def _resource() -> Any:
 
 
 def _export_traces() -> Any:
-    with needs_extra("otlp"):
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
     from opentelemetry import trace
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+    exporter = _exporters("TRACES", "trace_exporter").OTLPSpanExporter()
     provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
-    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    provider.add_span_processor(BatchSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     return provider
 
 
 def _export_metrics() -> Any:
-    with needs_extra("otlp"):
-        from opentelemetry.exporter.otlp.proto.http.metric_exporter import OTLPMetricExporter
     from opentelemetry.metrics import set_meter_provider
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 
-    reader = PeriodicExportingMetricReader(OTLPMetricExporter())
+    exporter = _exporters("METRICS", "metric_exporter").OTLPMetricExporter()
+    reader = PeriodicExportingMetricReader(exporter)
     provider = MeterProvider([reader], _resource(), shutdown_on_exit=False)
     set_meter_provider(provider)
     return provider

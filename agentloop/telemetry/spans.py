@@ -6,8 +6,10 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from ..util.secrets import without_secrets
 from . import metrics, privacy
@@ -18,9 +20,11 @@ if TYPE_CHECKING:
 
 def tracer() -> Tracer | None:
     """An application that has a provider has imported the API, so we need not import it to look."""
-    get = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
-    found = get() if get else None
-    return None if found is None or "Proxy" in type(found).__name__ else _tracer_of(found)
+    api = sys.modules.get("opentelemetry.trace")
+    if not (api and hasattr(api, "get_tracer_provider")):  # another thread may be importing it
+        return None
+    found = api.get_tracer_provider()
+    return None if type(found) is api.ProxyTracerProvider else _tracer_of(found)
 
 
 @cache
@@ -54,6 +58,36 @@ def under(traceparent: str) -> Iterator[None]:
         context.detach(token)
 
 
+def reserved_traceparent(name: str) -> str:
+    """The ids of a span that another process will end. It is never exported from here."""
+    from opentelemetry import trace
+
+    active = tracer()
+    assert active
+    with trace.use_span(active.start_span(name), end_on_exit=False):
+        return current_traceparent()
+
+
+class Past(NamedTuple):
+    """An operation that is reported only once it is over."""
+
+    began: float
+    traceparent: str = ""
+    """The ids that its children were given as their parent's."""
+
+
+def _giving_the_ids_of(traceparent: str, active: Any) -> Any:
+    """The API has no way to choose a span's ids, but each of the SDK's tracers has a generator."""
+    _, trace_id, span_id, _ = traceparent.split("-")
+    twin = copy(getattr(active, "tracer", active))  # Logfire's wraps one of the SDK's
+    twin.id_generator = SimpleNamespace(
+        generate_trace_id=lambda: int(trace_id, 16),
+        generate_span_id=lambda: int(span_id, 16),
+        is_trace_id_random=lambda: False,
+    )
+    return twin
+
+
 class Operation:
     """Enter and leave it in one coroutine. Its span is the current one in between."""
 
@@ -61,16 +95,25 @@ class Operation:
     """None unless it is being recorded."""
     error: str | None = None
 
-    def __init__(self, name: str, subject: str, labels: dict[str, Any], earlier: str = "") -> None:
-        self._name, self._subject, self._earlier = name, subject, earlier
+    def __init__(
+        self,
+        name: str,
+        subject: str,
+        labels: dict[str, Any],
+        earlier: str = "",
+        past: Past | None = None,
+    ) -> None:
+        self._name, self._subject, self._earlier, self._past = name, subject, earlier, past
         self.labels = {"gen_ai.operation.name": name, **labels}
         self._opened: tuple[Span, Any] | None = None
 
     def __enter__(self) -> Self:
-        self.started = time.time_ns()
+        self.started = int(self._past.began * 1e9) if self._past else time.time_ns()
         if active := tracer():
             from opentelemetry import context, trace
 
+            if self._past and self._past.traceparent:
+                active = cast("Tracer", _giving_the_ids_of(self._past.traceparent, active))
             # A resumed run links to its first part, and joins its trace unless it is in another.
             earlier = context_of(self._earlier) if self._earlier else None
             links = (

@@ -7,13 +7,15 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
+from hashlib import sha256
 from typing import Any, TypeVar, cast
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
 from temporalio.exceptions import ActivityError, ApplicationError, CancelledError
 
-from ..context import RunContext
+from ..context import RunContext, RunState
 from ..core import facts
 from ..core.decide import lost_reply
 from ..core.prompts import UNKNOWN_OUTCOME
@@ -24,7 +26,7 @@ from ..messages import ToolCall
 from ..request import Fault, Listener, Reply
 from ..run import effects
 from ..telemetry import observe
-from ..telemetry.spans import under
+from ..telemetry.spans import Past, under
 from .payloads import LARGEST_PAYLOAD, OUT_OF_TIME, USER_ERROR, Target, pack, result_type, unpack
 
 T = TypeVar("T")
@@ -69,8 +71,10 @@ async def activity(
 class WorkflowRuntime:
     _spec: AgentSpec
 
-    def __init__(self, target: Target, heartbeat: float) -> None:
+    def __init__(self, target: Target, heartbeat: float, call: ToolCall | None = None) -> None:
         self._target, self._heartbeat = target, heartbeat
+        self._call = call  # the one that started this sub-agent
+        self.is_observed = observe.is_on()
 
     def now(self) -> float:
         return workflow.time()
@@ -88,32 +92,44 @@ class WorkflowRuntime:
     def for_sub_agent(self, call: ToolCall) -> WorkflowRuntime:
         route = [*self._target.route, ToolCall(call.id, call.name)]
         callers = [*self._target.callers, self._spec.name]
-        return WorkflowRuntime(replace(self._target, route=route, callers=callers), self._heartbeat)
+        target = replace(self._target, route=route, callers=callers)
+        return WorkflowRuntime(target, self._heartbeat, call)
 
     @asynccontextmanager
     async def observed(
         self, context: RunContext, state: Callable[[], State | None]
     ) -> AsyncIterator[str]:
-        # No process lives as long as the run, so its span marks only its start.
+        # No process lives as long as the run. So its span's ids are chosen now, for its children
+        # to name, and the span itself is made by the worker that sees it end.
         if known := state():
-            traceparent = known.started.traceparent
+            traceparent = _traceparent_of_this_part(known)
         else:
             arguments = [pack(self._target), pack(context, RunContext)]
             opened = await activity("open_span", arguments, self._heartbeat, _ATTEMPTS_IF_SAFE)
             traceparent = unpack(opened, str)
+        parent = self._target.traceparent
         self._target = replace(self._target, traceparent=traceparent)
-        yield traceparent
+        try:
+            yield traceparent
+        finally:
+            if (known := state()) and known.ended:
+                named = replace(context, agent=known.started.agent)
+                past = Past(known.resumed_at, traceparent)
+                self._report(partial(observe.past_agent, named, self._call, known, past), parent)
 
     def report(self, tell: Callable[[], None]) -> None:
-        if observe.is_on() and not workflow.unsafe.is_replaying():
-            with under(self._target.traceparent):
+        self._report(tell, self._target.traceparent)
+
+    def _report(self, tell: Callable[[], None], parent: str) -> None:
+        if self.is_observed and not workflow.unsafe.is_replaying():
+            with under(parent):
                 tell()
 
     async def perform(self, effect: effects.Effect[T], listener: Listener | None = None) -> T:
         if isinstance(effect, effects.Describe):
             return cast(T, await self._describe(effect))
-        if isinstance(effect, effects.Choose):
-            effect = cast(effects.Effect[T], _small_enough(effect))
+        if isinstance(effect.context, RunState):
+            effect = _small_enough(effect, effect.context)
         if listener:
             await listener.sending()
         try:
@@ -157,13 +173,23 @@ class WorkflowRuntime:
         raise error
 
 
-def _small_enough(effect: effects.Choose) -> effects.Choose:
+def _traceparent_of_this_part(state: State) -> str:
+    """Each resume begins a span of its own. Any worker works out the same id for it."""
+    first = state.started.traceparent
+    if not first or state.resumed_at == state.started_at:
+        return first
+    version, trace_id, span_id, flags = first.split("-")
+    span_id = sha256(f"{span_id} {state.resumed_at}".encode()).hexdigest()[:16]
+    return "-".join([version, trace_id, span_id, flags])
+
+
+def _small_enough(effect: effects.Effect[T], so_far: RunState) -> effects.Effect[T]:
     """A long history loses its images, and then its oldest messages, so that it can be sent."""
-    messages = effect.context.messages
+    messages = so_far.messages
     while len(pack(effect)) > LARGEST_PAYLOAD and messages:
         if any(message.images for message in messages):
             messages = tuple(replace(message, images=()) for message in messages)
         else:
             messages = messages[(len(messages) + 1) // 2 :]
-        effect = replace(effect, context=replace(effect.context, messages=messages))
+        effect = replace(effect, context=replace(so_far, messages=messages))
     return effect

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -19,7 +20,8 @@ from ..core.facts import ToolFinished
 from ..errors import AgentError, BudgetExhausted, ConfigError
 from ..run import effects
 from ..run.local import LocalRuntime
-from ..telemetry.spans import under
+from ..telemetry import observe
+from ..telemetry.spans import reserved_traceparent, tracer, under
 from ..util.secrets import without_secrets
 from .client import refuse_pools
 from .payloads import LARGEST_PAYLOAD, OUT_OF_TIME, USER_ERROR, Target, pack, result_type, unpack
@@ -72,10 +74,13 @@ class _Activities:
         raise AgentError(problem)
 
     async def open_span(self, target: Target, payload: bytes) -> bytes:
-        async with self._runtime(target).observed(
-            unpack(payload, RunContext), lambda: None
-        ) as opened:
-            return pack(opened)
+        config = (
+            self._runtime(target).act_for((context := unpack(payload, RunContext)).agent).config
+        )
+        observe.agent_began(
+            replace(context, agent=config.name), config.model.name, is_resumed=False
+        )
+        return pack(reserved_traceparent(f"invoke_agent {config.name}") if tracer() else "")
 
     def page_reader(self) -> Callable[[str, int], Awaitable[bytes]]:
         async def read_page(execution: str, start: int) -> bytes:

@@ -4,8 +4,9 @@ from .citations import check_citations
 from .files import Files
 from .mcp.server import MCP
 from .project.toolkit import Project
+from .research import Research
 from .shell import Shell
 from .skills import Skills
 from .web import Web
 
-__all__ = ["MCP", "Files", "Project", "Shell", "Skills", "Web", "check_citations"]
+__all__ = ["MCP", "Files", "Project", "Research", "Shell", "Skills", "Web", "check_citations"]

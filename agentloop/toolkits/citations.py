@@ -16,6 +16,7 @@ _CITATION = re.compile(
     rf"|<(?P<auto>{_TARGET})>|(?P<bare>{_URL})",
     re.IGNORECASE,
 )
+_SENTENCE_MARKS = ".,;:!?'*_"
 _REMOVED = "[citation removed: this page was never fetched]"
 _NOT_FOUND = "[these words are not on the page cited]"
 _PASSAGE = re.compile(
@@ -46,12 +47,23 @@ def check_citations(report: str, fetched: Iterable[str]) -> tuple[str, list[str]
     return report, removed + [f'"{quoted}"' for _, quoted in misquoted]
 
 
+def urls_in(text: str) -> list[str]:
+    links = _CITATION.finditer(text)
+    urls = (link["link"] or link["auto"] or link["bare"].rstrip(_SENTENCE_MARKS) for link in links)
+    return list(dict.fromkeys(urls))
+
+
+def hosts_in(text: str) -> list[str]:
+    authorities = (_page(url).partition("/")[0].rpartition("@")[2] for url in urls_in(text))
+    return [re.sub(r":\d*$", "", each) for each in authorities]
+
+
 def _without_unread_links(report: str, fetched: Iterable[str]) -> tuple[str, list[str]]:
     known, removed = set(map(_page, fetched)), dict[str, None]()
 
     def check(found: re.Match[str]) -> str:
         written = found["link"] or found["auto"] or found["bare"]
-        url = written.rstrip(".,;:!?'*_") if found["bare"] else written
+        url = written.rstrip(_SENTENCE_MARKS) if found["bare"] else written
         label = found["label"] or ""
         if _page(url) not in known or not _page(url).startswith(_page(label)):
             label = _CITATION.sub(check, label)  # a label may itself be a URL
@@ -80,7 +92,7 @@ class _Quotations:
         for passage in _PASSAGE.finditer(prose):
             marks = set(re.findall(r"\[\^?(\w+)\]", passage[0]))
             sources = " ".join([passage[0], *(notes.get(mark, "") for mark in marks)])
-            cited = set(_pages_cited(sources)) & self._pages.keys()
+            cited = set(map(_page, urls_in(sources))) & self._pages.keys()
             if not cited or any(self._pages[page] is None for page in cited):
                 continue
             text = _CITATION.sub(lambda link: "\0" * len(link[0]), passage[0])
@@ -97,11 +109,6 @@ class _Quotations:
         is_only_a_term = len(" ".join(parts).split()) < 2 and not re.search(r"\d", quoted)
         is_on = (_are_in_order(parts, self._words(page)) for page in cited)
         return not (is_only_a_term or any(is_on))
-
-
-def _pages_cited(text: str) -> Iterator[str]:
-    for link in _CITATION.finditer(text):
-        yield _page(link["link"] or link["auto"] or link["bare"].rstrip(".,;:!?'*_"))
 
 
 def _are_in_order(parts: list[str], text: str) -> bool:

@@ -6,11 +6,13 @@ import io
 import os
 import stat
 import threading
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial, wraps
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
+
+from anyio import to_thread
 
 from ..context import RunContext
 from ..tools.tool import Tool, ToolError
@@ -24,6 +26,7 @@ from .workspace import Opener, Workspace, explaining_errors, refuse_secret
 
 _LARGEST_READ = 2**30
 _MOST_FILES = 1000
+_AfterChange = Callable[[RunContext], Awaitable[str]]
 _changing = threading.Lock()  # parallel runs may edit one file
 
 
@@ -43,6 +46,7 @@ class Files:
     Args:
         guard: Given the path under `root` of each file that is about to change. It may raise
             `ToolError` to refuse.
+        after_change: Awaited after a tool has changed a file. Its text is added to the result.
     """
 
     def __init__(
@@ -52,6 +56,7 @@ class Files:
         read_only: bool = False,
         requires_approval: bool = False,
         guard: Callable[[str, RunContext | None], None] | None = None,
+        after_change: _AfterChange | None = None,
     ) -> None:
         self._workspace, self._guard = Workspace(root), guard
         self.root = self._workspace.root
@@ -61,9 +66,8 @@ class Files:
         for function, plan in () if read_only else writing.items():
             # A plan that fails raises `ToolError`, so no one is asked about such a call.
             rule = requires_approval and plan
-            self._tools.append(
-                Tool(function, sequential=True, requires_approval=rule, folder=self.root)
-            )
+            run = _followed_by(after_change, function) if after_change else function
+            self._tools.append(Tool(run, sequential=True, requires_approval=rule, folder=self.root))
 
     def __iter__(self) -> Iterator[Tool[..., str]]:
         return iter(self._tools)
@@ -241,6 +245,15 @@ class Files:
             if sibling.name.lower() == file.name.lower():
                 return f"There is a {sibling.name}: letter case matters."
         return "Try list_files."
+
+
+def _followed_by(after: _AfterChange, change: Callable[..., str]) -> Callable[..., Any]:
+    @wraps(change)
+    async def both(**values: Any) -> str:
+        report = await to_thread.run_sync(partial(change, **values))
+        return f"{report}\n{await after(values['context'])}".rstrip()
+
+    return both
 
 
 def _replace(folder: Folder, name: str, data: bytes) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 import tempfile
 from collections import OrderedDict
@@ -40,6 +41,7 @@ class Web:
         only: The hosts that may be fetched, each with its subdomains. By default, any.
         allow_private: Hosts that may have a private address.
         searxng: The URL of a SearXNG instance to search with, in place of ddgs.
+        search: Whether to offer `web_search`, whose queries go to a search engine.
         timeout: Seconds for one fetch or search.
         max_bytes: The largest download, after decompression.
     """
@@ -50,6 +52,7 @@ class Web:
         only: Sequence[str] | None = None,
         allow_private: Sequence[str] = (),
         searxng: str | None = None,
+        search: bool = True,
         timeout: float = 30,
         max_bytes: int = 10 * 2**20,
     ) -> None:
@@ -73,7 +76,7 @@ class Web:
 
         The oldest texts become None, once all of them would take too much memory.
         """
-        functions: list[Any] = [self.fetch_url, self.web_search]
+        functions: list[Any] = [self.fetch_url, *[self.web_search] * search]
         self._tools = [Tool(function, idempotent=True) for function in functions]
 
     def __iter__(self) -> Iterator[Tool[..., Any]]:
@@ -145,9 +148,9 @@ class Web:
         )
 
 
-def source_of(page: str) -> str:
-    """Where the start of a page, as `fetch_url` returned it, came from after redirects."""
-    return page.partition("\n")[0].removeprefix(_SOURCE)
+def sources_in(text: str) -> list[str]:
+    """Where the pages in a text, as `fetch_url` returned them, came from after redirects."""
+    return re.findall(rf"^{_SOURCE}(\S+)\n\n", text, re.MULTILINE)
 
 
 async def _ask_ddgs(query: str) -> list[tuple[str, str, str]]:

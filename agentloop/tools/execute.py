@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import traceback
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +17,7 @@ from ..messages import ToolCall
 from ..telemetry import logs, privacy
 from ..util.aio import call_off_loop
 from ..util.secrets import without_secrets
+from ..util.text import with_strings
 from .json_schema import InvalidArguments
 from .results import NeedsThread, Reading, Rendered, Unreadable, drained
 from .retry import with_retries
@@ -25,7 +27,7 @@ from .tool import BaseTool, ToolError
 def bind(tool: BaseTool, call: ToolCall, context: RunContext) -> partial[Any] | ToolFinished:
     """The call with its validated values, or the result of one that cannot be made."""
     try:
-        return tool.bind(call.copy().arguments, context)
+        return tool.bind(with_strings(call.arguments, str), context)
     except Exception as error:  # a parameter's own validator may raise anything
         return failure(call, error, context.run_id)
 
@@ -48,16 +50,16 @@ async def execute(
     if seconds is not None and seconds <= 0:
         return ToolFinished(call.id, OUT_OF_TIME, is_error=True)
     limit = min(filter(None, (tool.timeout, seconds)), default=None)
-    timeout, reading = asyncio.timeout(limit), Reading()
+    timeout, reading = asyncio.timeout(limit) if limit else None, Reading()
     attempt = partial(_call, tool, bound, reading)
     try:
-        async with timeout:
+        async with timeout or nullcontext():
             text, images = await (with_retries(tool.retry, attempt) if tool.retry else attempt())
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         reading.is_stopped = True
         if _is_being_cancelled(error):
             raise
-        if limit and timeout.expired():
+        if limit and timeout and timeout.expired():
             return ToolFinished(
                 call.id, _timed_out(limit, tool.runs_in_thread or reading.has_begun), is_error=True
             )

@@ -21,8 +21,8 @@ def loaded_on_demand(tools: Iterable[BaseTool]) -> dict[str, BaseTool]:
     """Those that ask to be, and those that leave it open if they are many."""
     tools = list(tools)
     undecided = [each for each in tools if each.on_demand is None]
-    tokens = sum(each.spec.schema.estimated_tokens for each in undecided)
-    are_many = len(undecided) > _MANY_TOOLS and tokens > _MANY_TOKENS
+    sizes = (each.spec.schema.estimated_tokens for each in undecided)
+    are_many = len(undecided) > _MANY_TOOLS and sum(sizes) > _MANY_TOKENS
     return {t.name: t for t in tools if (are_many if t.on_demand is None else t.on_demand)}
 
 

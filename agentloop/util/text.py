@@ -73,6 +73,7 @@ def _refuse_constant(name: str) -> float:
 
 
 _JSON = json.JSONDecoder(strict=False, parse_constant=_refuse_constant)
+json_text = json.JSONEncoder(ensure_ascii=False).encode  # `dumps` makes an encoder each time
 
 
 def json_at(text: str, start: int) -> tuple[Any, int] | None:

@@ -1,70 +1,131 @@
+// Folding, links, the error filter, the theme and the keyboard.
 const all = (selector) => [...document.querySelectorAll(selector)];
-const [search, found, fold, theme] = all("#search, #found, #fold, #theme");
+const one = (selector) => document.querySelector(selector);
 const steps = all(".step");
-const revealed = [];
-const MOST_HIGHLIGHTS = 2000;
+const belowTheBar = () => one("nav").getBoundingClientRect().bottom;
+const topOf = (element) => element.getBoundingClientRect().top;
+const isShown = (element) => element.checkVisibility();
 
-function reveal(node) {
-  for (; node; node = node.parentElement) {
-    const shut = node;
-    if (shut.matches("details:not([open])")) {
-      shut.open = true;
-      revealed.push(() => (shut.open = false));
-    } else if (shut.matches(".folded:not(.whole)")) {
-      shut.classList.add("whole");
-      revealed.push(() => shut.classList.remove("whole"));
-    }
+function setWhole(folded, isWhole) {
+  folded.classList.toggle("whole", isWhole);
+  folded.lastChild.setAttribute("aria-expanded", isWhole);
+}
+
+function showOnlyErrors(isOn) {
+  document.body.classList.toggle("only-errors", isOn);
+  one("#errors").setAttribute("aria-pressed", isOn);
+}
+
+function reveal(element) {
+  for (let each = element; each; each = each.parentElement) {
+    if (each.matches("details") && !each.firstChild.contains(element)) each.open = true;
+    if (each.matches(".folded")) setWhole(each, true);
   }
+  if (!isShown(element)) showOnlyErrors(false);
 }
 
-function filter() {
-  const query = search.value.trim();
-  const pattern = new RegExp(query.replace(/[.*+?^${}()|[\]\\]/g, "\\$&"), "giu");
-  const ranges = [];
-  let count = 0;
-  for (const undo of revealed.splice(0)) undo();
-  for (const step of steps) step.hidden = Boolean(query);
-  const texts = query ? all("h1, .text, .step .recovery > *, .call b") : [];
-  for (const element of texts) {
-    const matches = [...element.textContent.matchAll(pattern)];
-    if (!matches.length) continue;
-    count += matches.length;
-    reveal(element);
-    for (let step = element; (step = step.parentElement.closest(".step")); ) step.hidden = false;
-    for (const match of matches.slice(0, MOST_HIGHLIGHTS - ranges.length)) {
-      const range = new Range();
-      range.setStart(element.firstChild, match.index);
-      range.setEnd(element.firstChild, match.index + match[0].length);
-      ranges.push(range);
-    }
-  }
-  CSS.highlights?.set("found", new Highlight(...ranges));
-  found.textContent = query ? `${count} ${count === 1 ? "match" : "matches"}` : "";
+// Make a change, and leave an element where it was on the screen.
+function keepingInPlace(element, change) {
+  const before = Math.max(topOf(element), belowTheBar());
+  change();
+  if (isShown(element)) scrollBy(0, topOf(element) - before);
 }
 
-function labelFold() {
-  fold.textContent = steps.some((step) => !step.open) ? "Unfold all" : "Fold all";
+function stepAtTheTop() {
+  const bar = belowTheBar();
+  return all("main > .steps > .step").find((step) => step.getBoundingClientRect().bottom > bar + 8);
 }
 
-search.addEventListener("input", filter);
-document.addEventListener("toggle", labelFold, true);
-fold.addEventListener("click", () => {
-  const open = steps.some((step) => !step.open);
-  for (const step of steps) step.open = open;
+function goTo(element) {
+  if (!element) return;
+  reveal(element);
+  element.scrollIntoView();
+  element.closest("details")?.firstChild.focus({ preventScroll: true });
+}
+
+const followTheLink = () => goTo(document.getElementById(location.hash.slice(1)));
+
+function move(candidates, by) {
+  const from = document.activeElement.closest(".step") ?? stepAtTheTop();
+  const isFocused = from?.contains(document.activeElement);
+  const to = candidates[candidates.indexOf(from) + (isFocused ? by : 0)];
+  to?.firstChild.focus();
+}
+
+let errorAt = -1;
+function nextError() {
+  const errors = all(".error");
+  if (!errors.length) return;
+  errorAt = (errorAt + 1) % errors.length;
+  goTo(errors[errorAt]);
+}
+
+const areMostOpen = () => steps.filter((step) => step.open).length * 2 > steps.length;
+const labelFold = () => (one("#fold").textContent = areMostOpen() ? "Fold all" : "Unfold all");
+
+one("#fold").addEventListener("click", () => {
+  const open = !areMostOpen();
+  const change = () => steps.forEach((step) => (step.open = open));
+  keepingInPlace(stepAtTheTop() ?? one("main"), change);
+  labelFold();
 });
-theme.addEventListener("click", () => {
+one("#errors").addEventListener("click", () => {
+  const isOn = !document.body.matches(".only-errors");
+  keepingInPlace(stepAtTheTop() ?? one("main"), () => showOnlyErrors(isOn));
+  if (!isOn) return;
+  for (const each of all("details.has-errors")) each.open = true;
+  errorAt = -1;
+  nextError();
+});
+one("#theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   dataset.theme = (dataset.theme ?? system) === "dark" ? "light" : "dark";
 });
-document.addEventListener("click", ({ target }) => {
-  if (target.matches(".more")) target.parentElement.classList.toggle("whole");
-  const link = target.closest(".columns a");
-  if (link) reveal(document.querySelector(link.hash));
+document.addEventListener("click", (event) => {
+  const { target } = event;
+  const folded = target.matches(".more") && target.parentElement;
+  const details = target.closest("summary")?.parentElement;
+  if (folded && folded.matches(".whole")) {
+    keepingInPlace(target, () => setWhole(folded, false));
+  } else if (folded) {
+    setWhole(folded, true);
+  } else if (details?.open) {
+    event.preventDefault();
+    keepingInPlace(details, () => (details.open = false));
+  } else if (target.closest("a")?.hash === location.hash) {
+    followTheLink(); // the address does not change, so nothing else would open it again
+  }
+  if (details) setTimeout(labelFold);
+});
+one(".columns").addEventListener("keydown", (event) => {
+  const { target, currentTarget: columns } = event;
+  const next = {
+    ArrowLeft: target.previousSibling,
+    ArrowRight: target.nextSibling,
+    Home: columns.firstChild,
+    End: columns.lastChild,
+  }[event.key];
+  if (!next) return;
+  event.preventDefault();
+  [target.tabIndex, next.tabIndex] = [-1, 0];
+  next.focus();
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.target === search) return;
+  if (event.target.matches("input") || event.ctrlKey || event.metaKey || event.altKey) return;
+  const action = {
+    "/": () => (one("#search").focus(), one("#search").select()),
+    j: () => move(steps.filter(isShown), 1),
+    k: () => move(steps.filter(isShown), -1),
+    e: nextError,
+  }[event.key];
+  if (!action) return;
   event.preventDefault();
-  search.focus();
+  action();
 });
+addEventListener("hashchange", followTheLink);
+new ResizeObserver(() => {
+  document.documentElement.style.setProperty("--bar", `${belowTheBar()}px`);
+}).observe(one("nav"));
 labelFold();
+followTheLink();

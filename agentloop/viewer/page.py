@@ -1,251 +1,150 @@
-"""One self-contained HTML page for a run."""
+"""One self-contained HTML page for a run: how it ended, what it was given, and its steps."""
 
 from __future__ import annotations
 
 import base64
 import hashlib
-import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.resources import files
 
 from ..core.record import Record
-from ..messages import Recovery
-from ..util.text import counted
-from .html import Html, tag
-from .timeline import (
-    Attempt,
-    Call,
-    Step,
-    Timeline,
-    describe_recovery,
-    describe_usage,
-    timeline,
-)
+from ..messages import Message
+from ..util.text import counted, json_text
+from . import content
+from .html import POLICY, Html, tag
+from .overview import overview
+from .steps import answer_label, fold, status, steps_of, task_and_briefing, what_it_was_given
+from .timeline import Timeline, timeline
 
-_FOLD_AFTER_CHARACTERS = 700
-_FOLD_AFTER_LINES = 9
-_OPEN_UP_TO_STEPS = 30
+_LONGEST_HEADING = 240
+_WHY_NO_ANSWER = {
+    "paused": "It is paused.",
+    "cancelled": "It was cancelled.",
+    "interrupted": "Its process was killed. It can be resumed.",
+    "running": "It was still running when this page was made.",
+}
 
 
 def render_page(record: Record) -> str:
     run, assets = timeline(record), files(__package__)
-    style, script = (assets.joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
-    started = datetime.fromtimestamp(record.entries[0].at, UTC)
-    controls = tag(
-        "nav",
-        "",
-        tag("b", "brand", "agentloop"),
-        tag("span", "faint run-id", f"{record.run_id} · {started:%Y-%m-%d %H:%M} UTC"),
-        Html('<input id="search" type="search" placeholder="Search  /" aria-label="Search">'),
-        tag("span", "faint", id="found", role="status"),
-        tag("button", "", "Fold all", id="fold"),
-        tag("button", "", "Theme", id="theme"),
+    style, *scripts = (
+        assets.joinpath(name).read_text("utf-8") for name in ("page.css", "page.js", "search.js")
     )
-    body = tag("main", "", _header(run, record), _overview(run), _agent(run, "step"))
+    script = "".join(scripts)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    body = tag("main", "", _header(run, record), overview(run), steps_of(run, "step"))
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
-        f"{tag('title', '', run.state.started.messages[-1].content[:60], ' · agentloop')}"
-        f"<style>{style}</style><body>{controls}{body}<script>{script}</script></html>"
+        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}; '
+        f"script-src 'sha256-{digest}'\">"
+        f"{tag('title', '', task_and_briefing(run)[0][:60], ' · agentloop')}"
+        f"<style>{style}</style><body>{_controls(run)}{body}<script>{script}</script></html>"
     )
 
 
-def render_steps(record: Record, anchor: str) -> Html:
-    """A run's steps alone, for a page that holds several runs."""
-    return _agent(timeline(record), anchor)
+def _controls(run: Timeline) -> Html:
+    errors = counted(run.errors, "error")
+    return tag(
+        "nav",
+        "",
+        tag("a", "skip", "Skip to the steps", href="#step-1"),
+        tag("b", "brand", "agentloop"),
+        tag("input", id="search", type="search", placeholder="Search  /", aria_label="Search"),
+        tag("span", "faint", id="found", role="status"),
+        tag("button", "", "↑", id="previous", aria_label="Previous match", hidden=""),
+        tag("button", "", "↓", id="next", aria_label="Next match", hidden=""),
+        tag(
+            "button",
+            "",
+            errors,
+            id="errors",
+            title="Show only the steps with errors",
+            aria_pressed="false",
+            disabled=None if run.errors else "",
+        ),
+        tag("button", "", "Fold all", id="fold"),
+        tag("button", "", "Theme", id="theme"),
+    )
 
 
 def _header(run: Timeline, record: Record) -> Html:
-    state, usage = run.state, run.state.usage
-    recoveries = [recovery for each in record.states.values() for recovery in each.recoveries]
-    roughly = "~" * usage.totals_estimated
-    figures = {
-        "steps": f"{len(state.steps):,}",
-        "input tokens": f"{roughly}{usage.input_tokens:,}",
-        "reasoning": f"{'~' * usage.estimated}{usage.reasoning_tokens:,}",
-        "other output": f"{'~' * usage.estimated}{usage.output_tokens - usage.reasoning_tokens:,}",
-        "recoveries": f"{len(recoveries):,}",
-        "time": _duration(state.elapsed),
-        **({"cost": f"${usage.cost:.4f}"} if usage.cost else {}),
-    }
-    prompt = state.started.messages[-1].content
+    started, task = run.state.started, task_and_briefing(run)[0]
+    when = datetime.fromtimestamp(record.entries[0].at, UTC)
+    about = f"{started.agent} on {started.model} · {when:%Y-%m-%d %H:%M} UTC · {record.run_id}"
+    is_short = len(task) < _LONGEST_HEADING
     return tag(
         "header",
         "",
-        tag("p", "faint", _status(run), f"{state.started.agent} on {state.started.model}"),
-        tag("h1", "", prompt) if len(prompt) < 240 else _long("prompt", prompt),
-        tag(
-            "dl",
-            "",
-            *(tag("div", "", tag("dt", "", k), tag("dd", "", v)) for k, v in figures.items()),
-        ),
+        tag("p", "faint", status(run), about),
+        tag("h1", "", task, dir="auto") if is_short else content.plain("prompt", task),
+        *content.pictures(started.messages[-1].images),
+        _outcome(run, record),
+        _figures(run, record),
+        tag("div", "given", *what_it_was_given(run), *_earlier_turns(run), _settings(run)),
     )
 
 
-def _status(run: Timeline) -> Html:
-    reason = f": {run.state.stop_reason}" if run.state.stop_reason else ""
-    return tag("span", f"status {run.status}", f"{run.status}{reason}".replace("_", " "))
+def _outcome(run: Timeline, record: Record) -> Html:
+    state = run.state
+    if run.status in ("completed", "wrapped_up"):
+        (words, css), answer = answer_label(run), state.output
+        is_text = isinstance(answer, str)
+        parts = [content.markdown("", answer) if is_text else content.data("", json_text(answer))]
+        words += f", stopped by {state.stop_reason}".replace("_", " ") * bool(state.stop_reason)
+    else:
+        words, css = ("Failed", "failed") if run.status == "failed" else ("No answer", "unfinished")
+        why = (state.ended and state.ended.message) or _WHY_NO_ANSWER.get(run.status, "")
+        waiting = (f"{call.name} awaits approval: {call.id}" for call in record.pending())
+        parts = [content.plain("", "\n".join([why, *waiting]))]
+    return tag("section", f"outcome said {css}", tag("p", "verdict", words), *parts)
 
 
-def _attempts(run: Timeline, anchor: str) -> Iterator[tuple[str, Attempt]]:
-    for number, step in enumerate(run.steps, 1):
-        yield from ((f"{anchor}-{number}", attempt) for attempt in step.attempts)
-        for index, call in enumerate(step.calls.values()):
-            if call.agent:
-                yield from _attempts(call.agent, f"{anchor}-{number}-{index}")
-
-
-def _overview(run: Timeline) -> Html:
-    attempts = list(_attempts(run, "step"))
-    tallest = max((attempt.reply.usage.output_tokens for _, attempt in attempts), default=0) or 1
-    columns = []
-    for anchor, attempt in attempts:
-        usage = attempt.reply.usage
-        parts = (
-            ("answer", usage.output_tokens - usage.reasoning_tokens),
-            ("thought", usage.reasoning_tokens),
-        )
-        bars = (tag("i", css, style=f"height:{100 * n / tallest:.1f}%") for css, n in parts if n)
-        css = "rescued" if attempt.before else ""
-        columns.append(tag("a", css, *bars, href=f"#{anchor}", title=describe_usage(usage)))
-    keys = {
-        "thought": "reasoning",
-        "answer": "answer or call",
-        "unused": "unused",
-        "mark": "recovery",
+def _figures(run: Timeline, record: Record) -> Html:
+    usage = run.state.usage
+    recoveries = sum(len(each.recoveries) for each in record.states.values())
+    roughly, split = "~" * usage.totals_estimated, "~" * usage.estimated
+    figures = {
+        "steps": f"{len(run.state.steps):,}",
+        "input tokens": f"{roughly}{usage.input_tokens:,}",
+        "of them cached": f"{usage.cached_tokens:,}",
+        "reasoning": f"{split}{usage.reasoning_tokens:,}",
+        "other output": f"{split}{usage.output_tokens - usage.reasoning_tokens:,}",
+        "recoveries": f"{recoveries:,}",
+        "time": content.duration(run.state.elapsed),
+        **({"cost": f"${usage.cost:.4f}"} if usage.cost else {}),
     }
-    legend = (tag("span", "", tag("i", css), label) for css, label in keys.items())
-    return tag(
-        "section",
-        "overview",
-        tag("p", "legend", tag("b", "", f"Output of {counted(len(attempts), 'request')}"), *legend),
-        tag("div", "columns", *columns),
+    pairs = (tag("div", "", tag("dt", "", k), tag("dd", "", v)) for k, v in figures.items())
+    return tag("dl", "", *pairs)
+
+
+def _earlier_turns(run: Timeline) -> Iterator[Html]:
+    if earlier := run.state.messages[: run.state.prompt_at]:
+        yield fold(f"Earlier turns: {counted(len(earlier), 'message')}", *map(_message, earlier))
+
+
+def _message(message: Message) -> Html:
+    shown = {"assistant": content.markdown, "tool": content.data}.get(message.role, content.plain)
+    notes, thought = message.summary_of_earlier, message.reasoning and message.reasoning.text
+    calls = (
+        tag("div", "call", tag("b", "code", call.name), *content.arguments(call))
+        for call in message.tool_calls
     )
-
-
-def _agent(run: Timeline, anchor: str) -> Html:
-    count, ended = len(run.steps), run.state.ended
-    steps = []
-    for number, step in enumerate(run.steps, 1):
-        is_open = count <= _OPEN_UP_TO_STEPS or number == count
-        steps += [tag("p", "faint", news) for news in step.after]
-        steps.append(_step(step, number, f"{anchor}-{number}", is_open))
-    failure = tag("p", "failure", ended.message) if ended and ended.message else None
-    return tag("div", "steps", *steps, *map(_recovery, run.last_recoveries), failure)
-
-
-def _step(step: Step, number: int, anchor: str, is_open: bool) -> Html:
-    calls = list(step.calls.values())
-    gist = "  ".join(f"{c.call.name}({_arguments(c, indent=None)[1:-1][:120]})" for c in calls)
-    recoveries = sum(len(attempt.before) for attempt in step.attempts)
-    tokens = sum(attempt.reply.usage.output_tokens for attempt in step.attempts)
-    summary = tag(
-        "summary",
-        "",
-        tag("b", "number", number),
-        tag("span", "gist code" if gist else "gist", gist or step.text[:200] or "No usable reply"),
-        any(call.is_error for call in calls) and tag("span", "status failed", "error"),
-        recoveries and tag("span", "status wrapped_up", counted(recoveries, "recovery")),
-        tag("span", "faint", f"{tokens:,} out"),
-    )
-    thinking = (part for attempt in step.attempts for part in _attempt(attempt, step))
-    doing = [_long("said", step.text)] if step.text else []
-    nested = []
-    for index, call in enumerate(calls):
-        doing.append(_call(call))
-        if agent := call.agent:
-            about = f"{agent.state.started.agent} · {describe_usage(agent.state.usage)}"
-            task = tag("span", "gist", agent.state.started.messages[-1].content[:200])
-            title = tag("summary", "", _status(agent), task, tag("span", "faint", about))
-            nested.append(tag("details", "sub", title, _agent(agent, f"{anchor}-{index}"), open=""))
-    columns = tag("div", "pair", tag("div", "", *thinking), tag("div", "", *doing))
-    return tag(
-        "details", "step", summary, columns, *nested, id=anchor, open="" if is_open else None
-    )
-
-
-def _attempt(attempt: Attempt, step: Step) -> Iterator[Html]:
-    reply, usage = attempt.reply, attempt.reply.usage
-    yield from map(_recovery, attempt.before)
-    answer = usage.output_tokens - usage.reasoning_tokens
-    parts = (("thought", usage.reasoning_tokens), ("answer", answer))
-    bars = (tag("i", css, style=f"width:{100 * n / attempt.limit:.2f}%") for css, n in parts if n)
-    unused = max(attempt.limit - usage.output_tokens, 0)
-    label = f"{usage.reasoning_tokens:,} reasoning + {answer:,} answer + {unused:,} unused"
-    ending = _ending(attempt, step)
-    yield tag(
-        "div",
-        "meter",
-        tag("div", "bar", *bars, role="img", aria_label=label, title=label),
-        tag(
-            "span",
-            "faint",
-            f"{usage.output_tokens:,} of {attempt.limit:,} · {_duration(attempt.seconds)}",
-        ),
-        ending and tag("b", "ending", ending),
-    )
-    if reply.reasoning.strip():
-        yield _long("reasoning", reply.reasoning.strip())
-    if reply.text.strip() and (attempt.is_summary or reply.text.strip() not in step.text):
-        yield tag("p", "faint", "Summary of earlier steps:" if attempt.is_summary else "Not used:")
-        yield _long("dropped", reply.text.strip())
-
-
-def _ending(attempt: Attempt, step: Step) -> str:
-    reply = attempt.reply
-    if reply.fault:
-        return "failed"
-    if attempt.trial:
-        sure = "" if reply.confidence is None else f", {reply.confidence:.0%} sure"
-        kept = ", kept" * (step.accepted and attempt is step.attempts[-1])
-        return f"{attempt.trial.replace('_', ' ')}{sure}{kept}"
-    if reply.hung_up:
-        return "paused" if reply.hung_up == "pause" else "hung up"
-    return "cut" * reply.truncated
-
-
-def _recovery(recovery: Recovery) -> Html:
-    words = describe_recovery(
-        recovery.cause, recovery.remedy, recovery.usage, recovery.wasted_tokens
-    )
-    return tag("p", "recovery", tag("b", "", words), tag("span", "", recovery.detail))
-
-
-def _call(call: Call) -> Html:
-    notes = (call.approval, "" if call.seconds is None else _duration(call.seconds))
     return tag(
         "div",
-        "call error" if call.is_error else "call",
-        tag(
-            "p",
-            "",
-            tag("b", "code", call.call.name),
-            tag("span", "faint", " · ".join(filter(None, notes))),
-        ),
-        _long(
-            "code arguments",
-            _arguments(call, indent=None if len(_arguments(call, None)) < 80 else 2),
-        ),
-        _long("code result", "No result yet." if call.result is None else call.result or "(empty)"),
+        "message",
+        notes and content.plain("note", f"Summary of the turns before this one:\n{notes}"),
+        tag("p", "faint", message.role),
+        thought and content.plain("reasoning", thought.strip()),
+        message.content and shown("", message.content),
+        *content.pictures(message.images),
+        *calls,
     )
 
 
-def _arguments(call: Call, indent: int | None) -> str:
-    return call.call.malformed or json.dumps(call.call.arguments, ensure_ascii=False, indent=indent)
-
-
-def _long(css: str, text: str) -> Html:
-    if len(text) <= _FOLD_AFTER_CHARACTERS and text.count("\n") < _FOLD_AFTER_LINES:
-        return tag("div", f"text {css}", text)
-    more = tag("button", "more", f"{len(text):,} characters")
-    return tag("div", "folded", tag("div", f"text {css}", text), more)
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 1:
-        return f"{seconds * 1000:.0f} ms"
-    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+def _settings(run: Timeline) -> Html:
+    started = run.state.started
+    limits = {name: value for name, value in run.state.budget.settings.items() if value is not None}
+    chosen = {"tool_choice": started.tool_choice, "reasoning_effort": started.effort}
+    return fold("Settings", content.data("", json_text(chosen | limits | started.labels)))

@@ -2,38 +2,73 @@
 
 from __future__ import annotations
 
-import json
-from collections import defaultdict
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
 
 from ..core import facts
 from ..core.record import Record, path_to
 from ..core.state import State
-from ..messages import Recovery, ToolCall, Usage
+from ..messages import NO_USAGE, Image, Recovery, ToolCall, Usage
 from ..request import Reply
+from ..util.text import json_text
+
+_FAILED_COMMAND = re.compile(r"(?:\[|ended with )exit code (-?[1-9]\d*)\.?\]\Z")
+_COMMAND_TOOLS = ("shell", "read_process")
+
+
+class Note(NamedTuple):
+    """Something that changed a run's course between two requests."""
+
+    text: str
+    detail: str = ""
+    is_error: bool = False
 
 
 @dataclass
 class Attempt:
-    limit: int
+    request: facts.Requested
     at: float
-    is_summary: bool
     before: list[Recovery]
     """The recoveries that led to it."""
-    trial: str | None = None
-    reply: Reply = field(default_factory=Reply)
+    notes: list[Note]
+    told: str
+    """What the model was told with it, beside the conversation."""
+    reply: Reply | None = None
     seconds: float = 0
+
+    @property
+    def usage(self) -> Usage:
+        return self.reply.usage if self.reply else NO_USAGE
+
+    @property
+    def has_failed(self) -> bool:
+        """A setting that the server refused, and that was then left out, is no failure."""
+        return bool(self.reply and self.reply.fault and self.reply.fault.kind != "adapted")
 
 
 @dataclass
 class Call:
     call: ToolCall
     result: str | None = None
+    images: tuple[Image, ...] = ()
     is_error: bool = False
     approval: str = ""
     at: float | None = None
     seconds: float | None = None
     agent: Timeline | None = None
+
+    @property
+    def exit_code(self) -> str:
+        """Of a command that failed."""
+        is_a_command = self.call.name in _COMMAND_TOOLS
+        found = is_a_command and _FAILED_COMMAND.search((self.result or "")[-60:])
+        return found[1] if found else ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.is_error or bool(self.exit_code)
 
 
 @dataclass
@@ -42,8 +77,30 @@ class Step:
     text: str = ""
     calls: dict[str, Call] = field(default_factory=dict)
     accepted: bool = False
-    after: list[str] = field(default_factory=list)
-    """What changed the run's course just before it: the user's messages, or a hand-off."""
+    objection: str = ""
+    """Why its text was not taken as the answer."""
+
+    @property
+    def sub_agents(self) -> list[Timeline]:
+        return [call.agent for call in self.calls.values() if call.agent]
+
+    @cached_property
+    def usage(self) -> Usage:
+        """With that of its sub-agents."""
+        own = (attempt.usage for attempt in self.attempts)
+        return sum((*own, *(agent.state.usage for agent in self.sub_agents)), NO_USAGE)
+
+    @cached_property
+    def errors(self) -> int:
+        """With those of its sub-agents."""
+        notes = (note for attempt in self.attempts for note in attempt.notes)
+        return (
+            sum(attempt.has_failed for attempt in self.attempts)
+            + sum(note.is_error for note in notes)
+            + sum(call.has_failed for call in self.calls.values())
+            + sum(agent.errors for agent in self.sub_agents)
+            + bool(self.objection)
+        )
 
 
 @dataclass
@@ -51,54 +108,96 @@ class Timeline:
     state: State
     status: str
     steps: list[Step] = field(default_factory=list)
+    last_notes: list[Note] = field(default_factory=list)
+    """Those that no request has followed."""
 
     @property
     def last_recoveries(self) -> list[Recovery]:
-        """Those that no request followed."""
         return self.state.new_recoveries
+
+    @property
+    def errors(self) -> int:
+        last = sum(note.is_error for note in self.last_notes) + (self.status == "failed")
+        return sum(step.errors for step in self.steps) + last
 
 
 def timeline(source: Record) -> Timeline:
     record, agents = Record(source.run_id, earlier=source.earlier), dict[str, Timeline]()
-    calls, news = dict[str, Call](), defaultdict[str, list[str]](list)
+    calls = dict[str, Call]()
     for entry in source.entries:
         path, at, fact = entry
-        unreported = agents[path].last_recoveries if path in agents else []
-        news[path] += _news(record, entry)
-        record.add(entry)
-        state = record.states[path]
-        steps = agents.setdefault(path, Timeline(state, source.status(path))).steps
-        match fact:
-            case facts.Started() if path:
+        if isinstance(fact, facts.Started):
+            record.add(entry)
+            agents[path] = Timeline(record.states[path], source.status(path))
+            if path:
                 calls[path].agent = agents[path]
-            case facts.Requested():
-                if not steps or steps[-1].accepted:
-                    steps.append(Step())
-                steps[-1].after += news.pop(path)
-                is_summary = fact.summary_before is not None
-                steps[-1].attempts.append(
-                    Attempt(fact.max_tokens, at, is_summary, unreported, fact.trial)
-                )
-            case facts.Replied(reply):
-                attempt = steps[-1].attempts[-1]
-                attempt.reply, attempt.seconds = reply, at - attempt.at
-            case facts.Accepted():
-                step, message = steps[-1], state.steps[-1].message
-                step.accepted, step.text = True, message.content
-                step.calls = {call.id: Call(call) for call in message.tool_calls}
-                calls |= {path_to(path, call_id): call for call_id, call in step.calls.items()}
-            case _ if steps:
-                _add_to_calls(steps[-1].calls, fact, at)
+            continue
+        _add_notes(agents, path, fact)
+        if isinstance(fact, facts.Requested):
+            _add_attempt(agents[path], fact, at)
+        record.add(entry)
+        if steps := agents[path].steps:
+            _add_to_step(steps[-1], agents[path].state, fact, at)
+        if isinstance(fact, facts.Accepted):
+            calls |= {path_to(path, call_id): call for call_id, call in steps[-1].calls.items()}
+    for agent in agents.values():
+        unheard = agent.state.unheard
+        agent.last_notes += [Note(f"Sent, and not yet heard: {each.content}") for each in unheard]
     return agents[""]
 
 
-def _news(record: Record, entry: facts.Entry) -> list[str]:
-    match entry.fact:
+def _add_notes(agents: dict[str, Timeline], path: str, fact: facts.Fact) -> None:
+    """Before the fact is folded in, which would clear what it follows."""
+    state, notes = agents[path].state, agents[path].last_notes
+    match fact:
         case facts.Heard():
-            return [f"The user said: {each.content}" for each in record.states[entry.path].unheard]
-        case facts.HandedOff(agent, model):
-            return [f"Handed off to {agent} on {model}"]
-    return []
+            notes += [Note(f"The user said: {each.content}") for each in state.unheard]
+        case facts.HandedOff(agent, model, instructions, briefing=briefing):
+            told = "\n\n".join(filter(None, (instructions, briefing)))
+            notes.append(Note(f"Handed off to {agent} on {model}", told))
+        case facts.Chosen(tool_choice, effort):
+            choice = f"tool_choice {tool_choice}" if tool_choice else f"effort {effort}"
+            notes.append(Note(f"Chosen for this step: {choice}"))
+        case facts.Compacted(only_reasoning=True):
+            notes.append(Note("Earlier reasoning is no longer sent."))
+        case facts.Resumed():
+            notes.append(_resumed_after(state))
+
+
+def _resumed_after(state: State) -> Note:
+    if not state.ended:
+        return Note("Resumed after its process was killed.", is_error=True)
+    how = {"paused": "paused", "cancelled": "was cancelled", "failed": "failed"}
+    why = how.get(state.ended.status, f"wrapped up ({state.stop_reason})")
+    return Note(f"Resumed after it {why}.", state.ended.message, bool(state.ended.error))
+
+
+def _add_attempt(agent: Timeline, request: facts.Requested, at: float) -> None:
+    if not agent.steps or agent.steps[-1].accepted:
+        agent.steps.append(Step())
+    earlier, told = agent.steps[-1].attempts, agent.state.turn.note
+    is_new = all(attempt.told != told for attempt in earlier)
+    earlier.append(Attempt(request, at, agent.last_recoveries, agent.last_notes, told * is_new))
+    agent.last_notes = []
+
+
+def _add_to_step(step: Step, state: State, fact: facts.Fact, at: float) -> None:
+    match fact:
+        case facts.Replied(reply):
+            attempt = step.attempts[-1]
+            attempt.reply, attempt.seconds = reply, at - attempt.at
+        case facts.Accepted():
+            message = state.steps[-1].message
+            step.accepted, step.text = True, message.content
+            step.calls = {call.id: Call(call) for call in message.tool_calls}
+        case facts.Checked(objection, check_failed=has_failed):
+            objection = objection or "The work is still not done." * has_failed
+            if call := next((each for each in step.calls.values() if each.result is None), None):
+                call.result, call.is_error = objection or "Accepted.", bool(objection)
+            else:
+                step.objection = objection
+        case _:
+            _add_to_calls(step.calls, fact, at)
 
 
 def _add_to_calls(calls: dict[str, Call], fact: facts.Fact, at: float) -> None:
@@ -108,17 +207,13 @@ def _add_to_calls(calls: dict[str, Call], fact: facts.Fact, at: float) -> None:
         case facts.Decided(call_id, approved) if calls[call_id].approval:
             calls[call_id].approval = "approved" if approved else "denied"
             if fact.arguments is not None:
-                calls[call_id].approval += f" with {json.dumps(fact.arguments, ensure_ascii=False)}"
+                calls[call_id].approval += f" with {json_text(fact.arguments)}"
         case facts.ToolStarted(call_id):
             calls[call_id].at = at
-        case facts.ToolFinished(call_id, content, is_error):
+        case facts.ToolFinished(call_id, content, is_error, images):
             call = calls[call_id]
-            call.result, call.is_error = content, is_error
+            call.result, call.is_error, call.images = content, is_error, images
             call.seconds = None if call.at is None else at - call.at
-        case facts.Checked(objection):
-            for call in calls.values():
-                if call.result is None:
-                    call.result, call.is_error = objection or "Accepted.", bool(objection)
 
 
 def describe_recovery(cause: str, remedy: str, usage: Usage, wasted_tokens: int) -> str:
@@ -132,6 +227,9 @@ def describe_recovery(cause: str, remedy: str, usage: Usage, wasted_tokens: int)
 
 def describe_usage(usage: Usage) -> str:
     roughly, split = "~" * usage.totals_estimated, "~" * usage.estimated
-    words = f"{roughly}{usage.input_tokens:,} tokens in, {roughly}{usage.output_tokens:,} out"
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    words = (
+        f"{roughly}{usage.input_tokens:,} tokens in{cached}, {roughly}{usage.output_tokens:,} out"
+    )
     words += f" ({split}{usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
     return words + (f" · ${usage.cost:.4f}" if usage.cost else "")

@@ -205,3 +205,15 @@ def test_a_call_that_is_broken_twice_is_begun_for_the_model(serve, weather):
     assert Agent(served, tools=[weather]).run_sync("?").output == ANSWER
     assert weather.asked == ["Paris"]
     assert server.requests[2]["messages"][-1]["content"].startswith("<tool_call>")
+
+
+def test_pythons_words_are_read_in_a_calls_json(serve):
+    given = []
+
+    def note(text: str, loud: bool, tag: str | None) -> None:
+        given.append((text, loud, tag))
+
+    arguments = '{"text": "True or \\"None\\"", "loud": False, "tag": None}'
+    server = serve([say(f'<tool_call>{{"name": "note", "arguments": {arguments}}}'), say(ANSWER)])
+    Agent(model(server), tools=[note]).run_sync("?")
+    assert given == [('True or "None"', False, None)]

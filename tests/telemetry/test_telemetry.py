@@ -3,9 +3,11 @@
 import asyncio
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import grpc
 import pytest
 import scenario
 import structlog
@@ -13,7 +15,11 @@ from actors import lookup
 from kit import ANSWER, TRACE, free_port, model, python
 from opentelemetry import trace
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2_grpc
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from wire import call, refuse, say, use
 
 import agentloop
@@ -153,6 +159,51 @@ def test_otlp_carries_spans_and_metrics_and_is_flushed_at_exit(serve, collector)
     assert {"gen_ai.client.token.usage", "gen_ai.client.operation.duration"} <= by_name.keys()
 
 
+def test_otlp_over_grpc(serve):
+    received = []
+
+    class Collector(trace_service_pb2_grpc.TraceServiceServicer):
+        def Export(self, request, context):
+            received.append(request)
+            return ExportTraceServiceResponse()
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Collector(), server)
+    endpoint = f"http://127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        settings = {"OTEL_EXPORTER_OTLP_PROTOCOL": "grpc", "OTEL_METRICS_EXPORTER": "none"}
+        assert traced_program(serve, endpoint, **settings).returncode == 0
+    finally:
+        server.stop(None).wait()
+    assert TRACE in str(received)
+
+
+def test_a_provider_that_is_named_like_the_apis_stand_in_gets_spans(serve, collector):
+    setup = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider, export
+class ProxyTracerProvider(TracerProvider): ...
+trace.set_tracer_provider(provider := ProxyTracerProvider())
+provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))"""
+    assert '"name": "chat m"' in traced_program(serve, collector[0], setup).stdout
+
+
+def test_a_hand_off_has_a_span_and_each_span_names_its_agent(serve, spans):
+    server = serve([use(call("transfer_to_billing")), say(ANSWER, reasoning=TRACE)])
+    billing = Agent(model(server, provider="mistral"), name="billing")
+    Agent(model(server), name="desk", handoffs=[billing]).run_sync("?")
+    assert [(span.name, span.attributes["gen_ai.agent.name"]) for span in spans()] == [
+        ("chat m", "desk"),
+        ("execute_tool transfer_to_billing", "desk"),
+        ("hand_off billing", "billing"),
+        ("reasoning", "billing"),
+        ("chat m", "billing"),
+        ("invoke_agent desk", "desk"),
+    ]
+    assert spans("chat")[1].attributes["gen_ai.provider.name"] == "mistral_ai"
+
+
 def test_a_dead_collector_fails_nothing(serve):
     done = traced_program(serve, f"http://127.0.0.1:{free_port()}")
     assert (done.returncode, done.stdout) == (0, ANSWER + "\n")
@@ -283,6 +334,8 @@ def test_every_recovery_is_reported_even_the_last(serve, spans, caplog):
     events = [event for span in spans() for event in span.events]
     assert len(events) == caplog.text.count("event='recovery'") == 4
     assert len(caught.value.result.recoveries) == 4
+    named = [name for span in spans() for name in span.attributes.get("agentloop.recoveries", ())]
+    assert named == ["invalid_answer: ask_again"] * 4
 
 
 def test_a_call_that_never_ran_has_a_span(serve, spans):

@@ -104,11 +104,14 @@ def test_the_same_story_and_no_key_in_the_history(serve, on_temporal, spans):
         return [event async for event in remote.events(paused.run_id)], result, history
 
     events, result, history = on_temporal(scenario.build(url, effects), work)
-    (root,), (clerk,) = spans("invoke_agent agent"), spans("invoke_agent clerk")
-    assert {s.parent.span_id for s in spans("chat")} == {
-        root.context.span_id,
-        clerk.context.span_id,
-    }
+    parts = {span.context.span_id: span for span in spans("invoke_agent")}
+    statuses = [span.attributes["agentloop.status"] for span in spans("invoke_agent agent")]
+    assert statuses == ["paused", "completed"] and len(parts) == 4
+    for chat in spans("chat"):
+        part, slack = parts[chat.parent.span_id], 50_000_000  # the server's clock is coarser
+        assert part.start_time - slack < chat.start_time < chat.end_time < part.end_time
+    known = {span.context.span_id for span in spans()}
+    assert sum(not span.parent or span.parent.span_id not in known for span in spans()) == 1
     assert len({span.context.trace_id for span in spans()}) == 1
 
     expected, plain = asyncio.run(scenario.streamed(scenario.build(url, [])))

@@ -5,13 +5,18 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from kit import model
-from wire import call, results, say, use
+from kit import causes, model
+from wire import Say, call, results, say, use
 
 from agentloop import Agent, Budget, BudgetExhausted, ConfigError, SQLiteJournal
 from agentloop.toolkits import Project
 from agentloop.toolkits.project.programs import Programs
 
+NO_CALLS = {
+    "/props": {
+        "chat_template_caps": {"supports_tool_calls": False, "supports_reasoning_effort": False}
+    }
+}
 CHECK = "sh run.sh"
 FIX = use(call("edit_file", {"path": "src/answer.txt", "old": "41", "new": "42"}))
 DONE = say("All tests pass.")
@@ -58,6 +63,52 @@ def test_the_agent_is_briefed_and_sent_back_until_the_check_passes(work):
         "Ran: exit 3 (exit code 3)",
         f"The check passed: {CHECK}",
     ]
+
+
+def test_a_quick_check_is_run_after_each_edit(work):
+    wrong = use(call("edit_file", {"path": "src/answer.txt", "old": "41", "new": "41 "}))
+    right = use(call("write_file", {"path": "src/answer.txt", "content": "42\n"}))
+    _, report, server, _ = work(DONE, wrong, right, DONE)
+    assert "No file has changed" in server.requests[1]["messages"][-1]["content"]
+    first, second = results(server.requests[-1])
+    assert "differ" in first and "now passes" in second and report.passed
+
+
+def test_while_the_check_fails_a_model_is_made_to_think_and_then_to_call(serve, folder):
+    def chatters(body):
+        last, prose = body["messages"][-1], {"content": "I have fixed it. " * 50}
+        if "<tool_response>" in str(last):
+            return DONE
+        if last["role"] != "assistant":
+            return Say(prose, pace=0.01)
+        if not last["content"]:
+            return Say({"reasoning_content": " It should be 42.", **prose}, pace=0.01)
+        assert body["stop"] == ["</tool_call>"]
+        return say('edit_file", "arguments": {"path": "src/answer.txt", "old": "41", "new": "42"}}')
+
+    server = serve(chatters, pages=NO_CALLS)
+    result = Agent(model(server), tools=[Project(folder, check=CHECK)]).run_sync("Fix it.")
+    assert [each.remedy for each in result.recoveries] == ["continue", "close_thought"]
+    assert result.steps[0].message.reasoning.text.endswith("let's see. It should be 42.")
+    assert (result.status, len(server.requests)) == ("completed", 4)
+
+
+@pytest.mark.parametrize(("effort", "is_held"), [(None, True), ("medium", False)])
+def test_thinking_is_held_short_unless_an_effort_is_given(serve, folder, effort, is_held):
+    thought = "".join(f"Thought number {n} comes now. " for n in range(100))
+    muses = Say({"reasoning_content": thought, "content": "Done."}, piece=40, pace=0.002)
+    server = serve([muses, DONE], pages=NO_CALLS)
+    agent = Agent(model(server), tools=[Project(folder)], reasoning_effort=effort)
+    assert causes(agent.run_sync("Look.")) == [("allowance", "close_thought")] * is_held
+
+
+def test_the_briefing_follows_imports_from_a_failing_test(serve, root):
+    files = {"test_a.py": "import a\nassert a.b.N == 2", "a.py": "import b", "b.py": "N = 1"}
+    for name, text in files.items():
+        (root / name).write_text(text)
+    agent = Agent(model(server := serve([DONE])), tools=[Project(root, check="python3 test_a.py")])
+    agent.run_sync("Fix it.", budget=Budget(steps=1, on_limit="return"))
+    assert "N = 1" in str(server.requests[0])
 
 
 def test_a_run_that_never_passes_is_unfinished_whatever_it_claims(work):

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import InitVar, dataclass, fields, replace
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, Literal, Self
+
+from propcache import cached_property
 
 from ...errors import ConfigError, check_positive
 from .ledger import Pool
@@ -92,3 +94,11 @@ class Budget:
     def settings(self) -> dict[str, Any]:
         """The fields that a journal can hold: all but the pool."""
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name != "pool"}
+
+
+def budget_of(settings: dict[str, Any]) -> Budget:
+    """The budget that a journal holds. Most runs have the same one, which is checked once."""
+    return _checked(**settings)
+
+
+_checked = lru_cache(64, typed=True)(Budget)

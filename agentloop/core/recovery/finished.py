@@ -39,16 +39,13 @@ class _Turn(NamedTuple):
     text: str
     printed: Printed | None
     """Call markup that the server left in it."""
-
-    @property
-    def calls(self) -> tuple[ToolCall, ...]:
-        return self.printed.calls if self.printed else self.reply.tool_calls
+    calls: tuple[ToolCall, ...]
 
 
 def after_clean_stop(snapshot: Snapshot, reply: Reply) -> Verdict:
     trace, text = snapshot.state.draft()
     printed = None if reply.tool_calls else _printed(snapshot, trace, text)
-    turn = _Turn(reply, trace, text, printed)
+    turn = _Turn(reply, trace, text, printed, printed.calls if printed else reply.tool_calls)
     for rule in _RULES:
         if verdict := rule(snapshot, turn):
             return verdict

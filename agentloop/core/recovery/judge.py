@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 
 from ...request import Reply
+from .. import prompts
+from ..effort import effort_of
 from ..snapshot import Snapshot
 from ..trials import after_pause, after_trial
 from .actions import Verdict, close_thought, exhausted, partial_answer, recover
@@ -33,6 +35,8 @@ def judge(snapshot: Snapshot) -> Verdict:
         return after_restart(snapshot, reply)
     if reply.hung_up == "pause":
         return after_pause(snapshot)
+    if reply.hung_up == "prose":
+        return _after_prose_in_place_of_a_call(snapshot)
     if reply.hung_up in ("repetition", "allowance"):
         return close_thought(snapshot, reply.hung_up, reply.hung_up_because)
     if reply.truncated:
@@ -44,6 +48,16 @@ def _after_time_ran_out(snapshot: Snapshot) -> Verdict:
     if snapshot.state.stop_reason or snapshot.seconds <= 0:
         return partial_answer(snapshot, "seconds") or exhausted(snapshot, "seconds")
     return recover(snapshot, "seconds", "wrap_up", keep="trace")
+
+
+def _after_prose_in_place_of_a_call(snapshot: Snapshot) -> Verdict:
+    """A call that is begun for a model that has not thought at all is likely to be a poor one."""
+    state, detail = snapshot.state, "It began to explain, and must act."
+    may_think = effort_of(state) != "none" and not state.turn.times("choice_ignored")
+    if may_think and not state.draft()[0].strip():
+        opening = prompts.THINK_NOW
+        return recover(snapshot, "choice_ignored", "continue", detail, "nothing", opening=opening)
+    return close_thought(snapshot, "choice_ignored", detail)
 
 
 def _lost_its_place(snapshot: Snapshot, reply: Reply) -> bool:

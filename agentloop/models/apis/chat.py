@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from ...markup.families import with_trace
 from ...messages import Image, Message, Reasoning, ToolCall
 from ...request import Prefill, Request, ToolSchema
+from ...util.text import json_text
 from ..providers import Dialect
 from . import prefill as prefills
 from .base import Api
@@ -106,7 +106,7 @@ def _reasoning(thought: Reasoning, content: str) -> dict[str, Any]:
 
 
 def _call(call: ToolCall, dialect: Dialect, signed: bool) -> dict[str, Any]:
-    function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    function = {"name": call.name, "arguments": json_text(call.arguments)}
     signature = call.signature if signed and call.signature else {}
     return {"id": _call_id(call.id, dialect), "type": "function", "function": function, **signature}
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from functools import cached_property
 from typing import Any
+
+from propcache import cached_property
 
 from ...messages import SIGNATURE_FIELDS, ToolCall
 from .reader import DraftCall, Reader

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from time import monotonic
+
+from propcache import cached_property
 
 from ...core.closing import SPILL_SAMPLE, is_spill
 from ...markup.families import trace_markers
@@ -17,6 +18,7 @@ from .prefill import EchoFilter, after_echo, family_for, starts_over
 from .usage import BYTES_PER_TOKEN
 
 _BENEFIT_OF_DOUBT = 1.25  # for a server that counts the thought itself, as our count is rough
+_TRIALS_OF_CALLS = ("draft", "call_probe")
 _NO_PREFILL = Prefill("", "", closed=False, form="")
 
 
@@ -147,7 +149,8 @@ class Content:
 
     def watch(self, pieces: int, has_calls: bool) -> Stop | None:
         """Why the thinking so far calls for hanging up, if it does."""
-        if self._request.trial in ("draft", "call_probe") and not has_calls and self._is_prose():
+        wants_a_call = self._request.stops_at_prose or self._request.trial in _TRIALS_OF_CALLS
+        if wants_a_call and not has_calls and self._is_prose():
             return Stop("prose")
         if not self.is_thinking:
             is_spilling = self._may_spill and not has_calls and self._take_back_spill(pieces)

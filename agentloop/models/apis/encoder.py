@@ -38,7 +38,7 @@ def prepare(api: Api, request: Request, dialect: Dialect, extra_body: dict[str, 
     tools, without_thought = request.tools, request.hurried or request.effort == "none"
     request = _in_supported_forms(request, dialect, without_thought)
     switch, effort = _thinking_settings(request, dialect, without_thought)
-    settings = api.settings(request, dialect, effort)
+    settings = api.settings(request, dialect, effort) | _stop_after_one_call(request)
     if _needs_servers_budget(request, dialect) and not (without_thought and switch):
         settings[str(dialect.thinking_budget_field)] = request.reasoning_tokens
     for key in dialect.dropped:
@@ -81,6 +81,12 @@ def _thinking_settings(
         return on, nearest_effort(level, dialect.efforts)
     off = {key: value for key, value in dialect.thinking_off.items() if key not in dialect.dropped}
     return off, None if off else nearest_effort("none", dialect.efforts)
+
+
+def _stop_after_one_call(request: Request) -> dict[str, Any]:
+    """A small model may repeat without end a call that was begun for it."""
+    is_begun = request.owes_a_call and request.prefill and request.prefill.opens_call
+    return {"stop": [text_tools.CALL_END]} if is_begun else {}
 
 
 def _needs_servers_budget(request: Request, dialect: Dialect) -> bool:
@@ -127,6 +133,10 @@ def _forced_by_us(request: Request, tools: list[ToolSchema], dialect: Dialect) -
     if request.may_open_call and dialect.continues_thoughts and begun.closed and not begun.text:
         opened = replace(begun, text=text_tools.call_opening(only), opens_call=True)
         return replace(request, prefill=opened, tool_choice="auto")
+    is_thinking = not (request.prefill and request.prefill.closed)
+    if request.owes_a_call and is_thinking and dialect.continues_thoughts and dialect.streams:
+        # An order in words would distract the thought, and be missing from the prompt after it.
+        return replace(request, tool_choice="auto", stops_at_prose=True)
     order = Message("user", f"Call the tool {only} now." if only else "Call a tool now.")
     return replace(request, messages=[*request.messages, order], tools=tools, tool_choice="auto")
 

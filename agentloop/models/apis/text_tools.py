@@ -18,7 +18,7 @@ from ...messages import Message, Reasoning, ToolCall
 from ...request import ToolSchema
 from .chat import ChatApi
 
-CALL_TAG = "<tool_call>"
+CALL_TAG, CALL_END = "<tool_call>", "</tool_call>"
 
 # Run `make live` after any change: a few more words here, and SmolLM3 describes calls in prose.
 _HOW_TO_CALL = """### Tools
@@ -109,7 +109,7 @@ def call_opening(name: str | None) -> str:
 
 
 def _call_as_text(call: ToolCall) -> str:
-    return f"{CALL_TAG}\n{_json({'name': call.name, 'arguments': call.arguments})}\n</tool_call>"
+    return f"{CALL_TAG}\n{_json({'name': call.name, 'arguments': call.arguments})}\n{CALL_END}"
 
 
 def _escaped(text: str) -> str:

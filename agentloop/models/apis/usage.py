@@ -32,7 +32,9 @@ class Seen(NamedTuple):
 def reported(usage: dict[str, Any], names: UsageNames) -> Usage:
     """A count that is missing is zero."""
     counts = _counts_in(usage)
-    prompt, output, thought, cached, written = [_first(counts, paths) for paths in names]
+    prompt, output, thought, cached, written = [
+        next(filter(None, map(counts.get, paths)), 0) for paths in names
+    ]
     if cached > prompt:  # some count only what was not cached
         prompt += cached
     hidden = counts.get("total_tokens", 0) - prompt - output
@@ -44,6 +46,8 @@ def reported(usage: dict[str, Any], names: UsageNames) -> Usage:
 
 def _cost(usage: dict[str, Any]) -> float | None:
     """With a user's own key, OpenRouter's figure is only its fee."""
+    if "cost" not in usage and "cost_details" not in usage:
+        return None
     details = usage.get("cost_details") if usage.get("is_byok") else None
     upstream = details.get("upstream_inference_cost") if isinstance(details, dict) else None
     costs = [
@@ -93,10 +97,3 @@ def _counts_in(usage: dict[str, Any]) -> dict[str, int]:
         if isinstance(inner, dict):
             found |= {f"{outer}.{name}": value for name, value in inner.items()}
     return {k: int(v) for k, v in found.items() if isinstance(v, (int, float)) and 0 < v < 2**40}
-
-
-def _first(counts: dict[str, int], paths: tuple[str, ...]) -> int:
-    for path in paths:
-        if path in counts:
-            return counts[path]
-    return 0

@@ -72,9 +72,10 @@ class Excerpts:
                 self._add(path, text)
 
     def add_likely(self, failure: str) -> None:
-        """Small files that a failed check names, and then those that these import."""
+        """Small files that a failed check names, then those that these import, and theirs."""
         most = len(self._texts) + _MOST_GUESSED
-        for guesses in (self._named_in(failure, may_be_ignored=False), self._imported()):
+        named = self._named_in(failure, may_be_ignored=False)
+        for guesses in (named, self._imported(), self._imported()):
             for path in guesses:
                 if len(self._texts) < most and path not in self._texts:
                     self._add_if_small(path)
