@@ -88,8 +88,9 @@ def picture() -> None:
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"))
-        page = browser.new_page(viewport={"width": 1180, "height": 1150}, color_scheme="dark")
+        page = browser.new_page(viewport={"width": 1180, "height": 1100}, color_scheme="dark")
         page.set_content(render_page(SQLiteJournal(FILE).record("coding")))
+        page.evaluate("for (const step of steps) step.open = Boolean(step.querySelector('.diff'))")
         page.screenshot(path=ROOT / "docs/viewer.png")
 
 

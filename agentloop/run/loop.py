@@ -381,8 +381,7 @@ class Loop:
         told = self.run.add(entry)
         # What has no request or tool of its own to be reported with.
         if isinstance(fact, facts.ToolFinished) and fact.call_id not in self._begun:
-            was_cut = fact.call_id in calls.started
-            self._report(observe.call_not_run, calls.open[fact.call_id], fact, was_cut)
+            self._report(observe.call_not_run, calls.open[fact.call_id], fact, calls)
         for recovery in state.recoveries[recoveries:]:
             self._report(observe.recovered, recovery)
         if isinstance(fact, facts.Ended) and state.new_recoveries:

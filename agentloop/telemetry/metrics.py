@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import sys
-from functools import cache
 from typing import Any
+
+from .providers import meter_provider, once_for_each_provider
 
 _TOKEN_BOUNDS = [4**n for n in range(14)]
 _SECOND_BOUNDS = [0.01 * 2**n for n in range(18)]
@@ -22,19 +22,12 @@ _COUNTERS = {
 }
 
 
-def provider() -> Any:
-    """The application's provider, if it has set one."""
-    get = getattr(sys.modules.get("opentelemetry.metrics"), "get_meter_provider", None)
-    found = get() if get else None
-    return None if type(found).__name__ == "_ProxyMeterProvider" else found
-
-
 def record(name: str, value: float, attributes: dict[str, Any]) -> None:
-    if found := provider():
+    if found := meter_provider():
         _instruments(found)[name](value, attributes)
 
 
-@cache
+@once_for_each_provider
 def _instruments(found: Any) -> dict[str, Any]:
     meter = found.get_meter("agentloop")
     recorders = {name: meter.create_counter(name, unit).add for name, unit in _COUNTERS.items()}

@@ -6,16 +6,18 @@ import json
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from ..context import RunContext
 from ..core.facts import ToolFinished
 from ..core.state import State
+from ..core.step import Calls
 from ..messages import Recovery, ToolCall, Usage
 from ..request import Delta, Listener, Reply, Request
 from . import content, logs, metrics, privacy
 from .privacy import LONGEST_TRACE, cleaned
+from .providers import meter_provider
 from .spans import Operation, Past, current_traceparent, tracer
 
 _PROVIDER_NAMES = {"gemini": "gcp.gemini", "mistral": "mistral_ai", "kimi": "moonshot_ai"}
@@ -23,7 +25,7 @@ _PARSER_FIX = "They were read from the text. Check the server's tool-call parser
 
 
 def is_on() -> bool:
-    return bool(tracer() or metrics.provider() or logs.is_on("warning"))
+    return bool(tracer() or meter_provider() or logs.is_on("warning"))
 
 
 @asynccontextmanager
@@ -133,10 +135,15 @@ def _start_span(name: str, context: RunContext, at: int | None = None) -> Any:
     return active.start_span(name, attributes=attributes, start_time=at)
 
 
-def call_not_run(context: RunContext, call: ToolCall, result: ToolFinished, was_cut: bool) -> None:
-    """One that was denied, refused, unknown or not valid; or one that a kill cut off."""
+def call_not_run(context: RunContext, call: ToolCall, result: ToolFinished, calls: Calls) -> None:
+    """Or not in this process: a kill may have cut it off."""
+    decision, why = calls.decisions.get(call.id), "invalid" if result.invalid else "refused"
+    if call.id in calls.started:
+        why = "interrupted"
+    elif decision and not decision.approved:
+        why = "denied"
     with ToolUse(context, call, "") as span:
-        span.set({"agentloop.tool.ran": was_cut})
+        span.set({"agentloop.tool.ran": call.id in calls.started, "agentloop.tool.outcome": why})
         span.ended(result)
 
 
@@ -163,6 +170,13 @@ class Chat(Operation):
         self._context, self._request, self._listener = context, request, listener
         self._url, self._streams = server.url, streams
 
+    def __enter__(self) -> Self:
+        super().__enter__()
+        if self.span:  # now, so that an attempt that raises has them too
+            self.set(_identity(self._context) | {"agentloop.trial": self._request.trial})
+            _add_recoveries(self.span, self._request.recoveries, self.started)
+        return self
+
     async def sending(self) -> None:
         if self._listener:
             await self._listener.sending()
@@ -183,7 +197,7 @@ class Chat(Operation):
             self.fail(reply.fault.kind, reply.fault.message)
         if self.span:
             self._describe(reply, finish)
-        if metrics.provider():
+        if meter_provider():
             self._measure(reply)
         if reply.reasoning and logs.is_on("debug") and privacy.level() != "none":
             _log("debug", "reasoning", self._context, text=cleaned(reply.reasoning, LONGEST_TRACE))
@@ -197,7 +211,7 @@ class Chat(Operation):
     def _describe(self, reply: Reply, finish: str) -> None:
         assert self.span
         request, level, url = self._request, privacy.level(), urlsplit(self._url)
-        self.set(_identity(self._context) | _usage(reply.usage))
+        self.set(_usage(reply.usage))
         self.set(
             {
                 "server.address": url.hostname,
@@ -205,7 +219,6 @@ class Chat(Operation):
                 "gen_ai.request.max_tokens": request.max_tokens,
                 "gen_ai.request.stream": self._streams,
                 "gen_ai.request.reasoning.level": request.effort,
-                "agentloop.trial": request.trial,
                 "agentloop.confidence": reply.confidence,
                 "gen_ai.response.id": reply.id[:200],
                 "gen_ai.response.model": reply.model[:200],
@@ -214,7 +227,6 @@ class Chat(Operation):
                 "llm.token_count.completion_details.reasoning": reply.usage.reasoning_tokens,
             }
         )
-        _add_recoveries(self.span, request.recoveries, self.started)
         if level != "none":
             output = content.output_messages(reply, finish, only_reasoning=level == "reasoning")
             self.set({"gen_ai.output.messages": output})

@@ -12,8 +12,9 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..util.extras import needs_extra
-from . import metrics, spans
+from . import spans
 from .privacy import Capture, policy
+from .providers import meter_provider
 
 _FLUSH_SECONDS = 3
 _PROTOCOLS = {"http/protobuf": ("http", "otlp"), "grpc": ("grpc", "otlp-grpc")}  # package, extra
@@ -39,7 +40,7 @@ def instrument(capture: Capture = "all", *, redact: Callable[[str], str] | None 
         if spans.tracer():
             return
         providers = [_export_traces()] if _is_wanted("TRACES") else []
-        if _is_wanted("METRICS") and not metrics.provider():
+        if _is_wanted("METRICS") and not meter_provider():
             providers.append(_export_metrics())
         _flush_at_exit(providers)
 

@@ -2,32 +2,26 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
-from functools import cache
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 
 from ..util.secrets import without_secrets
 from . import metrics, privacy
+from .providers import meter_provider, once_for_each_provider, tracer_provider
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 
 def tracer() -> Tracer | None:
-    """An application that has a provider has imported the API, so we need not import it to look."""
-    api = sys.modules.get("opentelemetry.trace")
-    if not (api and hasattr(api, "get_tracer_provider")):  # another thread may be importing it
-        return None
-    found = api.get_tracer_provider()
-    return None if type(found) is api.ProxyTracerProvider else _tracer_of(found)
+    return None if (provider := tracer_provider()) is None else _tracer_of(provider)
 
 
-@cache
+@once_for_each_provider
 def _tracer_of(provider: Any) -> Any:
     return provider.get_tracer("agentloop")
 
@@ -152,7 +146,7 @@ class Operation:
 
             context.detach(self._opened[1])
             self._opened[0].end()
-        if metrics.provider():
+        if meter_provider():
             name = "client.operation" if self._name == "chat" else self._name
             labels = self.labels | ({"error.type": self.error} if self.error else {})
             metrics.record(f"gen_ai.{name}.duration", (time.time_ns() - self.started) / 1e9, labels)

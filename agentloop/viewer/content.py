@@ -16,11 +16,12 @@ from ..util.text import json_at, json_text, printable
 from .html import Html, tag
 
 _FOLD_AFTER_CHARACTERS = 1000
-_FOLD_AFTER_LINES = 12
+_FOLD_AFTER_LINES = 16
 _LONGEST_MARKDOWN = 50_000  # longer text is shown as it was written, since parsing is slow
 _MOST_DIFFED_LINES = 2000
 _LONGEST_INLINE = 60
 _JSON_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|\{\s*\}|\[\s*\]|[{}\[\],:]|[^\s{}\[\],:"]+', re.DOTALL)
+_COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _EDIT_KEYS = (("old", "new"), ("old_string", "new_string"), ("old_str", "new_str"))
 
 
@@ -41,7 +42,22 @@ def _parser() -> MarkdownIt:
     """No HTML and no images. No reference links either, whose definitions would vanish."""
     parser = MarkdownIt("js-default", {"breaks": True}).disable(["image", "reference"])
     parser.core.ruler.push("attributes", _add_attributes)
+    parser.core.ruler.push("literal_marks", _keep_literal_marks)
     return parser
+
+
+def _keep_literal_marks(state: Any) -> None:
+    """Those in `__init__.py` and `2*3*4` are no emphasis."""
+    for tokens in (block.children or [] for block in state.tokens):
+        opened, last = [], ""
+        for token in tokens:
+            if token.type in ("em_open", "strong_open"):
+                opened.append(token.markup == "__" or (last.isascii() and last.isalnum()))
+            if token.tag in ("em", "strong") and (
+                opened[-1] if token.nesting > 0 else opened.pop()
+            ):
+                token.type, token.content = "text", token.markup
+            last = token.content[-1:] or last
 
 
 def _add_attributes(state: Any) -> None:
@@ -57,7 +73,12 @@ def data(css: str, text: str) -> Html:
     bare = text.strip()
     found = json_at(bare, 0) if bare.startswith(("{", "[")) else None
     is_json = found and found[1] == len(bare)
-    return plain(f"code {css}", "".join(_indented(bare)) if is_json else text)
+    if not is_json:
+        return plain(f"code {css}", _COLOUR_CODE.sub("", text))
+    parts = list(_indented(bare))
+    # A right-to-left string must not turn the brackets around it.
+    shown = (part if part.isascii() else tag("bdi", "", part) for part in parts)
+    return _folded(tag("div", f"text code {css}", *shown, dir="ltr"), "".join(parts))
 
 
 def _indented(document: str) -> Iterator[str]:
@@ -100,7 +121,7 @@ def _argument(name: str, value: Any) -> Html:
 
 
 def _diff(old: str, new: str) -> Html:
-    before, after = old.split("\n"), new.split("\n")
+    before, after = (side.split("\n") if side else [] for side in (old, new))
     lines = [*(f"-{line}" for line in before), *(f"+{line}" for line in after)]
     if len(lines) <= _MOST_DIFFED_LINES and old != new:
         lines = list(unified_diff(before, after, n=len(lines), lineterm=""))[3:]

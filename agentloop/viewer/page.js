@@ -46,9 +46,10 @@ function goTo(element) {
 const followTheLink = () => goTo(document.getElementById(location.hash.slice(1)));
 
 function move(candidates, by) {
-  const from = document.activeElement.closest(".step") ?? stepAtTheTop();
-  const isFocused = from?.contains(document.activeElement);
-  const to = candidates[candidates.indexOf(from) + (isFocused ? by : 0)];
+  const focused = document.activeElement.closest(".step");
+  const { top, bottom } = focused?.getBoundingClientRect() ?? {};
+  const isOnScreen = bottom > 0 && top < innerHeight;
+  const to = isOnScreen ? candidates[candidates.indexOf(focused) + by] : stepAtTheTop();
   to?.firstChild.focus();
 }
 

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from importlib.resources import files
+from itertools import groupby, islice
 
 from ..core.record import Record
 from ..messages import Message
@@ -15,8 +16,9 @@ from . import content
 from .html import POLICY, Html, tag
 from .overview import overview
 from .steps import answer_label, fold, status, steps_of, task_and_briefing, what_it_was_given
-from .timeline import Timeline, timeline
+from .timeline import Timeline, describe_cost, timeline
 
+_KEYS = "Keys: / to search, j and k to move among the steps, e for the next error."
 _LONGEST_HEADING = 240
 _WHY_NO_ANSWER = {
     "paused": "It is paused.",
@@ -33,7 +35,8 @@ def render_page(record: Record) -> str:
     )
     script = "".join(scripts)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    body = tag("main", "", _header(run, record), overview(run), steps_of(run, "step"))
+    keys = tag("p", "faint keys", _KEYS)
+    body = tag("main", "", _header(run, record), overview(run), steps_of(run, "step"), keys)
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -72,7 +75,11 @@ def _controls(run: Timeline) -> Html:
 def _header(run: Timeline, record: Record) -> Html:
     started, task = run.state.started, task_and_briefing(run)[0]
     when = datetime.fromtimestamp(record.entries[0].at, UTC)
-    about = f"{started.agent} on {started.model} · {when:%Y-%m-%d %H:%M} UTC · {record.run_id}"
+    takers = (name for name, _ in groupby(step.agent for step in run.steps))
+    handed = "".join(f" → {name}" for name in islice(takers, 1, None))
+    about = (
+        f"{started.agent} on {started.model}{handed} · {when:%Y-%m-%d %H:%M} UTC · {record.run_id}"
+    )
     is_short = len(task) < _LONGEST_HEADING
     return tag(
         "header",
@@ -91,12 +98,18 @@ def _outcome(run: Timeline, record: Record) -> Html:
     if run.status in ("completed", "wrapped_up"):
         (words, css), answer = answer_label(run), state.output
         is_text = isinstance(answer, str)
-        parts = [content.markdown("", answer) if is_text else content.data("", json_text(answer))]
+        parts = [
+            content.markdown("", answer or "(empty)")
+            if is_text
+            else content.data("", json_text(answer))
+        ]
         words += f", stopped by {state.stop_reason}".replace("_", " ") * bool(state.stop_reason)
     else:
         words, css = ("Failed", "failed") if run.status == "failed" else ("No answer", "unfinished")
         why = (state.ended and state.ended.message) or _WHY_NO_ANSWER.get(run.status, "")
-        waiting = (f"{call.name} awaits approval: {call.id}" for call in record.pending())
+        waiting = (
+            f"{c.name} awaits approval ({c.id}): {json_text(c.arguments)}" for c in record.pending()
+        )
         parts = [content.plain("", "\n".join([why, *waiting]))]
     return tag("section", f"outcome said {css}", tag("p", "verdict", words), *parts)
 
@@ -113,7 +126,7 @@ def _figures(run: Timeline, record: Record) -> Html:
         "other output": f"{split}{usage.output_tokens - usage.reasoning_tokens:,}",
         "recoveries": f"{recoveries:,}",
         "time": content.duration(run.state.elapsed),
-        **({"cost": f"${usage.cost:.4f}"} if usage.cost else {}),
+        **({"cost": describe_cost(usage.cost)} if usage.cost else {}),
     }
     pairs = (tag("div", "", tag("dt", "", k), tag("dd", "", v)) for k, v in figures.items())
     return tag("dl", "", *pairs)
@@ -135,12 +148,18 @@ def _message(message: Message) -> Html:
         "div",
         "message",
         notes and content.plain("note", f"Summary of the turns before this one:\n{notes}"),
-        tag("p", "faint", message.role),
+        tag("p", "faint", _speaker(message)),
         thought and content.plain("reasoning", thought.strip()),
         message.content and shown("", message.content),
         *content.pictures(message.images),
         *calls,
     )
+
+
+def _speaker(message: Message) -> str:
+    if message.is_error:
+        return "tool, with an error" if message.role == "tool" else "that answer was rejected"
+    return message.role + ", stopped part way" * message.is_partial
 
 
 def _settings(run: Timeline) -> Html:

@@ -3,7 +3,7 @@
 const MOST_MATCHES = 10_000;
 const HIGHLIGHTED_ON_EACH_SIDE = 200;
 const BLOCKS = "p, div, li, td, th, pre, dt, dd, summary, h1, h2, h3, h4, h5, h6";
-const REPEATS = ".gist, .overview, button"; // of what stands elsewhere, or no text of the run's
+const REPEATS = ".gist:not(.code), .overview, .link, .keys, button"; // of what stands elsewhere, or no text of the run's
 
 let index;
 let matches = [];
@@ -79,13 +79,21 @@ function stepThrough(by) {
   showMatch();
 }
 
+function firstFromHere() {
+  const step = stepAtTheTop();
+  if (!step || topOf(one("main > .steps")) > belowTheBar()) return 0;
+  const isEarlier = ([start]) =>
+    step.compareDocumentPosition(locate(start)[0]) & Node.DOCUMENT_POSITION_PRECEDING;
+  return Math.max(matches.findIndex((match) => !isEarlier(match)), 0);
+}
+
 // Wait for a pause in typing, so that the first letters of a word do not unfold steps.
 let typing;
 function search() {
   clearTimeout(typing);
   typing = undefined;
   matches = find(one("#search").value.trim());
-  current = 0;
+  current = firstFromHere();
   showMatch();
 }
 
@@ -96,9 +104,11 @@ one("#search").addEventListener("input", () => {
 one("#search").addEventListener("keydown", ({ key, shiftKey }) => {
   if (key === "Enter" && typing) search();
   else if (key === "Enter") stepThrough(shiftKey ? -1 : 1);
-  if (key !== "Escape" || !matches.length) return;
-  const summary = locate(matches[current][0])[0].parentElement.closest("details")?.firstChild;
-  setTimeout(() => summary?.focus({ preventScroll: true })); // after the box has cleared itself
+  if (key !== "Escape") return;
+  const found = matches.length ? locate(matches[current][0])[0].parentElement : null;
+  const summary = found?.closest("details")?.firstChild;
+  // This waits for the box to clear itself.
+  setTimeout(() => (summary ? summary.focus({ preventScroll: true }) : one("#search").blur()));
 });
 one("#previous").addEventListener("click", () => stepThrough(-1));
 one("#next").addEventListener("click", () => stepThrough(1));

@@ -29,8 +29,8 @@ def steps_of(run: Timeline, anchor: str, whole: Usage | None = None) -> Html:
         is_open = count <= _OPEN_UP_TO_STEPS or number == count
         steps.append(_step(run, step, f"{anchor}-{number}", whole or run.state.usage, is_open))
     last = [*map(_note, run.last_notes), *map(_recovery, run.last_recoveries)]
-    if ended and ended.message:
-        last.append(content.plain("failure" + " error" * (run.status == "failed"), ended.message))
+    if why := ended.message if ended else "Its process was killed." * (run.status == "interrupted"):
+        last.append(content.plain("failure" + " error" * run.has_a_bad_ending, why))
     return tag("div", "steps", *steps, *last)
 
 
@@ -57,6 +57,7 @@ def _step(run: Timeline, step: Step, anchor: str, whole: Usage, is_open: bool) -
         "",
         tag("b", "number", anchor.rpartition("-")[2]),
         tag("span", "gist" + " code" * bool(gist), gist or _words(step), dir="auto"),
+        step.agent != run.state.started.agent and tag("span", "status", step.agent),
         error_count(step.errors),
         recoveries and tag("span", "status wrapped_up", counted(recoveries, "recovery")),
         tag("span", "faint spent", f"{describe_usage(step.usage)} · {share(step.usage, whole)}"),
@@ -86,7 +87,7 @@ def _gist(call: ToolCall) -> str:
 
 
 def _words(step: Step) -> str:
-    return step.text[:200] or ("No usable reply" if step.attempts[-1].reply else "No reply yet")
+    return step.text[:200] or ("(empty)" if step.accepted else "No usable reply")
 
 
 def _sub_agent(agent: Timeline, anchor: str, whole: Usage) -> Html:
@@ -196,8 +197,9 @@ def _unused(attempt: Attempt, reply: Reply, step: Step) -> Iterator[Html]:
         yield tag("p", "faint", "Summary of earlier steps:")
         yield content.markdown("said", text)
     elif not _is_kept(attempt, step):
-        calls = (f"{each.name} {json_text(each.arguments)}" for each in reply.tool_calls)
-        if dropped := "\n".join(filter(None, [text * (text not in step.text), *calls])):
+        calls = (f"{c.name} {c.malformed or json_text(c.arguments)}" for c in reply.tool_calls)
+        was_continued = reply.truncated and not attempt.request.trial and text in step.text
+        if dropped := "\n".join(filter(None, ["" if was_continued else text, *calls])):
             yield tag("p", "faint", "Not used:")
             yield content.plain("dropped", dropped)
     elif text not in step.text:
@@ -219,19 +221,19 @@ def _recovery(recovery: Recovery) -> Html:
 
 def _call(call: Call) -> Html:
     notes = (call.approval, "" if call.seconds is None else content.duration(call.seconds))
-    mark = f"exit code {call.exit_code}" if call.exit_code else "error"
     heading = tag(
         "p",
         "heading",
         tag("b", "code", call.call.name),
-        call.has_failed and tag("span", "status failed", mark),
+        call.failure and tag("span", "status failed", call.failure),
         tag("span", "faint", " · ".join(filter(None, notes))),
     )
     if call.result is None:
-        result = tag("p", "faint result", "No result yet.")
+        result = tag("p", "faint result", "No result.")
     elif call.agent and not call.is_error:
         result = content.markdown("result", call.result)
     else:
         result = content.data("result", call.result or "(empty)")
-    parts = (*content.arguments(call.call), result, *content.pictures(call.images))
-    return tag("div", "call" + " error" * call.has_failed, heading, *parts)
+    as_made = call.as_made and fold("What the model asked for", *content.arguments(call.as_made))
+    parts = (*content.arguments(call.call), as_made, result, *content.pictures(call.images))
+    return tag("div", "call" + " error" * bool(call.failure), heading, *parts)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,10 +12,10 @@ from ..core.record import Record, path_to
 from ..core.state import State
 from ..messages import NO_USAGE, Image, Recovery, ToolCall, Usage
 from ..request import Reply
-from ..util.text import json_text
 
 _FAILED_COMMAND = re.compile(r"(?:\[|ended with )exit code (-?[1-9]\d*)\.?\]\Z")
-_COMMAND_TOOLS = ("shell", "read_process")
+_FAILED_CHECK = re.compile(r"^The check `.*` (?:fails|times out)", re.MULTILINE)
+_COMMAND_TOOLS, _EDIT_TOOLS = ("shell", "read_process"), ("edit_file", "write_file")
 
 
 class Note(NamedTuple):
@@ -55,20 +55,21 @@ class Call:
     images: tuple[Image, ...] = ()
     is_error: bool = False
     approval: str = ""
+    as_made: ToolCall | None = None
+    """The model's own, if an approval changed the arguments."""
     at: float | None = None
     seconds: float | None = None
     agent: Timeline | None = None
 
     @property
-    def exit_code(self) -> str:
-        """Of a command that failed."""
-        is_a_command = self.call.name in _COMMAND_TOOLS
-        found = is_a_command and _FAILED_COMMAND.search((self.result or "")[-60:])
-        return found[1] if found else ""
-
-    @property
-    def has_failed(self) -> bool:
-        return self.is_error or bool(self.exit_code)
+    def failure(self) -> str:
+        """In a few words. A command that fails is no error of its tool's, but is worth finding."""
+        result, name = self.result or "", self.call.name
+        if name in _COMMAND_TOOLS and (found := _FAILED_COMMAND.search(result[-60:])):
+            return f"exit code {found[1]}"
+        if name in _EDIT_TOOLS and _FAILED_CHECK.search(result):
+            return "the check fails"
+        return "error" * self.is_error
 
 
 @dataclass
@@ -77,6 +78,8 @@ class Step:
     text: str = ""
     calls: dict[str, Call] = field(default_factory=dict)
     accepted: bool = False
+    agent: str = ""
+    """Who took it."""
     objection: str = ""
     """Why its text was not taken as the answer."""
 
@@ -97,7 +100,9 @@ class Step:
         return (
             sum(attempt.has_failed for attempt in self.attempts)
             + sum(note.is_error for note in notes)
-            + sum(call.has_failed for call in self.calls.values())
+            + sum(
+                bool(call.failure) and not _has_failed(call.agent) for call in self.calls.values()
+            )
             + sum(agent.errors for agent in self.sub_agents)
             + bool(self.objection)
         )
@@ -117,8 +122,18 @@ class Timeline:
 
     @property
     def errors(self) -> int:
-        last = sum(note.is_error for note in self.last_notes) + (self.status == "failed")
-        return sum(step.errors for step in self.steps) + last
+        notes = sum(note.is_error for note in self.last_notes)
+        return sum(step.errors for step in self.steps) + notes + self.has_a_bad_ending
+
+    @property
+    def has_a_bad_ending(self) -> bool:
+        """Unless it only repeats the fault of the last request."""
+        is_told = bool(self.steps) and self.steps[-1].attempts[-1].has_failed
+        return self.status in ("failed", "interrupted") and not is_told
+
+
+def _has_failed(agent: Timeline | None) -> bool:
+    return bool(agent and agent.status == "failed")
 
 
 def timeline(source: Record) -> Timeline:
@@ -174,7 +189,7 @@ def _resumed_after(state: State) -> Note:
 
 def _add_attempt(agent: Timeline, request: facts.Requested, at: float) -> None:
     if not agent.steps or agent.steps[-1].accepted:
-        agent.steps.append(Step())
+        agent.steps.append(Step(agent=agent.state.agent))
     earlier, told = agent.steps[-1].attempts, agent.state.turn.note
     is_new = all(attempt.told != told for attempt in earlier)
     earlier.append(Attempt(request, at, agent.last_recoveries, agent.last_notes, told * is_new))
@@ -203,11 +218,19 @@ def _add_to_step(step: Step, state: State, fact: facts.Fact, at: float) -> None:
 def _add_to_calls(calls: dict[str, Call], fact: facts.Fact, at: float) -> None:
     match fact:
         case facts.Held(call_id):
-            calls[call_id].approval = "awaits approval"
+            call = calls[call_id]
+            call.approval, call.call, call.as_made = (
+                "awaits approval",
+                call.as_made or call.call,
+                None,
+            )
         case facts.Decided(call_id, approved) if calls[call_id].approval:
-            calls[call_id].approval = "approved" if approved else "denied"
+            call = calls[call_id]
+            call.approval, made = "approved" if approved else "denied", call.as_made or call.call
+            call.call, call.as_made = made, None
             if fact.arguments is not None:
-                calls[call_id].approval += f" with {json_text(fact.arguments)}"
+                call.approval += " with other arguments"
+                call.call, call.as_made = replace(made, arguments=fact.arguments), made
         case facts.ToolStarted(call_id):
             calls[call_id].at = at
         case facts.ToolFinished(call_id, content, is_error, images):
@@ -221,8 +244,12 @@ def describe_recovery(cause: str, remedy: str, usage: Usage, wasted_tokens: int)
     if not usage.total_tokens:
         return words
     spent = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
-    cost = f", ${usage.cost:.4f}" if usage.cost else ""
+    cost = f", {describe_cost(usage.cost)}" if usage.cost else ""
     return f"{words} ({spent}{cost}; {usage.total_tokens - wasted_tokens:,} kept)"
+
+
+def describe_cost(cost: float) -> str:
+    return f"${cost:.4f}" if cost >= 0.001 else f"${cost:.6f}"
 
 
 def describe_usage(usage: Usage) -> str:
@@ -232,4 +259,4 @@ def describe_usage(usage: Usage) -> str:
         f"{roughly}{usage.input_tokens:,} tokens in{cached}, {roughly}{usage.output_tokens:,} out"
     )
     words += f" ({split}{usage.reasoning_tokens:,} reasoning)" if usage.reasoning_tokens else ""
-    return words + (f" · ${usage.cost:.4f}" if usage.cost else "")
+    return words + (f" · {describe_cost(usage.cost)}" if usage.cost else "")

@@ -183,7 +183,7 @@ def test_a_provider_that_is_named_like_the_apis_stand_in_gets_spans(serve, colle
     setup = """
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
-class ProxyTracerProvider(TracerProvider): ...
+class ProxyTracerProvider(TracerProvider): __hash__ = None
 trace.set_tracer_provider(provider := ProxyTracerProvider())
 provider.add_span_processor(export.SimpleSpanProcessor(export.ConsoleSpanExporter()))"""
     assert '"name": "chat m"' in traced_program(serve, collector[0], setup).stdout
@@ -344,3 +344,5 @@ def test_a_call_that_never_ran_has_a_span(serve, spans):
     Agent(model(server), tools=[wipe], approver=lambda _: False).run_sync("?")
     ran = {span.name: span.attributes["agentloop.tool.ran"] for span in spans("execute_tool")}
     assert ran == {"execute_tool wipe": False, "execute_tool fly": False}
+    outcomes = {span.attributes["agentloop.tool.outcome"] for span in spans("execute_tool")}
+    assert outcomes == {"denied", "invalid"}

@@ -20,6 +20,7 @@ from agentloop import (
     SQLiteJournal,
     ToolError,
     Usage,
+    tool,
 )
 from agentloop.testing import ScriptedModel, call
 from agentloop.viewer import render_page
@@ -244,6 +245,17 @@ def test_edits_commands_and_json_are_set_as_such(view, journal):
     assert page.inner_text("#step-1 .result") == indented
     assert "exit code 2" in page.inner_text(".call.error .status")
     assert "stopped by steps" in page.inner_text(".outcome.unfinished")
+
+
+def test_it_shows_the_arguments_that_ran_and_the_words_that_were_said(view, journal):
+    shell = tool(lambda command: "ok", name="shell", requires_approval=True)
+    answer = "See __init__.py, 2*3*4 and *this*.\n\n" + "|heading" * 14 + "\n" + "|-" * 14
+    model = ScriptedModel(call("shell", command="rm -r a"), answer)
+    Agent(model, tools=[shell], approver=lambda _: {"command": "ls"}, journal=journal).run_sync("?")
+    page = view(width=360)
+    assert page.locator(".command:visible").all_inner_texts() == ["ls"]
+    assert "See __init__.py, 2*3*4 and this." in page.inner_text(".outcome")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
 
 
 def test_recoveries_sub_agents_and_themes(view, journal, serve):

@@ -62,7 +62,7 @@ def phoenix(model: str, stack: ExitStack) -> tuple[str, str, Callable[[], Spans]
 
 
 def mlflow(model: str, stack: ExitStack) -> tuple[str, str, Callable[[], Spans]]:
-    python = environment("mlflow", "mlflow")
+    python = environment("mlflow", "mlflow==3.19.0")
     port, data = free_port(), stack.enter_context(tempfile.TemporaryDirectory())
     url = f"http://127.0.0.1:{port}"
     settings = os.environ | {
