@@ -9,7 +9,7 @@ from .budget.ledger import Amount
 from .facts import Fact, Requested
 
 
-@dataclass(slots=True)
+@dataclass
 class Ask:
     request: Request
     fact: Requested
@@ -20,14 +20,14 @@ class Ask:
     """Still held afterwards, as far as the reply leaves it: the reserve, and room for results."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Choose:
     """Ask the user's function for this step's `tool_choice` or effort."""
 
     what: Literal["tool_choice", "effort"]
 
 
-@dataclass(slots=True)
+@dataclass
 class Review:
     """Find out whether a call may run."""
 
@@ -36,21 +36,21 @@ class Review:
     """Where it would act."""
 
 
-@dataclass(slots=True)
+@dataclass
 class CheckArguments:
     """Validate those that an approval gave in place of the model's."""
 
     call: ToolCall
 
 
-@dataclass(slots=True)
+@dataclass
 class HandOff:
     """Describe the agent that takes over."""
 
     agent: str
 
 
-@dataclass(slots=True)
+@dataclass
 class RunTools:
     """Run these calls side by side."""
 
@@ -62,21 +62,21 @@ class RunTools:
     """What sub-agents must leave for their parent."""
 
 
-@dataclass(slots=True)
+@dataclass
 class Check:
     """Validate an answer: text, or the arguments of `final_result`."""
 
     answer: str | dict[str, Any]
 
 
-@dataclass(slots=True)
+@dataclass
 class BackOff:
     """Wait before the next attempt."""
 
     seconds: float
 
 
-@dataclass(slots=True)
+@dataclass
 class AwaitRoom:
     """Wait for other runs' requests to settle."""
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from time import monotonic
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from propcache import cached_property
 
@@ -24,8 +24,10 @@ from .apis.reader import Reader
 from .apis.sse import BadReply
 from .http.base import Refused, Transport, Unreachable
 from .link import Link
-from .server_errors import DialectChange, Refusal
 from .throttle import Throttle, Ticket
+
+if TYPE_CHECKING:
+    from .server_errors import DialectChange, Refusal
 
 _GRACE_AFTER_THE_END = 2.0
 _BAD_INPUT = (200, 400, 413, 415, 422, 451)
@@ -266,6 +268,8 @@ class Attempt:
         return None
 
     def _refused(self, status: int, body: object, headers: Mapping[str, str]) -> Reply:
+        from .server_errors import Refusal  # its many patterns are slow to compile
+
         self._settings.note_key()
         hidden = with_strings(body, without_secrets)  # before any of it is shortened
         refusal = Refusal.read(status, hidden, headers)

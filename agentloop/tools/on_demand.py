@@ -6,7 +6,6 @@ The tools that it has asked for are read from the conversation, so they outlast 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from difflib import get_close_matches
 from textwrap import shorten
 
 from ..core.spec import LOAD_TOOLS
@@ -29,6 +28,8 @@ def loaded_on_demand(tools: Iterable[BaseTool]) -> dict[str, BaseTool]:
 def loader(tools: Mapping[str, BaseTool], others: Collection[str]) -> BaseTool:
     async def load_tools(names: list[str]) -> str:
         if unknown := [name for name in names if name not in tools and name not in others]:
+            from difflib import get_close_matches
+
             like = ", ".join(get_close_matches(unknown[0], tools, 3, 0.4))
             hint = f" The nearest are: {like}." if like else ""
             raise ToolError(f"there is no tool named {unknown[0]!r}.{hint}")
