@@ -217,7 +217,8 @@ class Reply:
     """How long the attempt took."""
 
 
-Delta = tuple[Literal["reasoning", "text", "discard"], str]
+DeltaKind = Literal["reasoning", "text", "discard"]
+Delta = tuple[DeltaKind, str]
 
 
 def deltas_of(reply: Reply) -> list[Delta]:

@@ -193,10 +193,8 @@ class Loop:
     async def on_deltas(self, deltas: list[Delta]) -> None:
         request = self._asking and self._asking.request
         if (publish := self.run.publish) and request and not (request.is_summary or request.trial):
-            from ..events import of_delta
-
             for kind, text in deltas:
-                await publish(of_delta(kind, text, self.spec.name, self.path))
+                await publish(self.run.event_of_delta(kind, text, self.spec.name, self.path))
 
     def interrupted(self, reply: Reply) -> None:
         if self.state.in_flight:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from ..context import RunContext
@@ -13,7 +14,7 @@ from ..core.record import Record
 from ..core.state import State
 from ..journal.base import Log
 from ..messages import ToolCall
-from ..request import Listener
+from ..request import DeltaKind, Listener
 from .effects import Effect
 from .inbox import Inbox
 
@@ -76,6 +77,13 @@ class Run:
             return add_with_events(self.record, entry)
         self.record.add(entry)
         return []
+
+    @cached_property
+    def event_of_delta(self) -> Callable[[DeltaKind, str, str, str], Event]:
+        """Imported once, since even a cached import is slow beside one token's other work."""
+        from ..events import of_delta
+
+        return of_delta
 
     async def flush(self) -> None:
         if self.log:
