@@ -50,9 +50,10 @@ class Research(Toolkit):
         if not pages:
             can_search = any(tool.name == "web_search" for tool in self.web)
             return Briefing(_SEARCH_FIRST if can_search and not context.messages else "")
-        must_go_on = all(map(_is_index, pages))
-        parts = [_ALREADY_READ, *pages, *[_CHOOSE_A_LINK] * must_go_on]
-        return Briefing("\n\n".join(parts), owes_work=must_go_on)
+        text = "\n\n".join([_ALREADY_READ, *pages])
+        if all(map(_is_index, pages)):
+            return Briefing(f"{text}\n\n{_CHOOSE_A_LINK}", owes_work=True)
+        return Briefing(text)
 
     async def check(self, context: RunState) -> str | None:
         *earlier, answer = context.messages

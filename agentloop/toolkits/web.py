@@ -76,7 +76,7 @@ class Web:
 
         The oldest texts become None, once all of them would take too much memory.
         """
-        functions: list[Any] = [self.fetch_url, *[self.web_search] * search]
+        functions: list[Any] = [self.fetch_url, self.web_search] if search else [self.fetch_url]
         self._tools = [Tool(function, idempotent=True) for function in functions]
 
     def __iter__(self) -> Iterator[Tool[..., Any]]:

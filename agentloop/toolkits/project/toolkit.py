@@ -142,7 +142,8 @@ class Project(Toolkit):
                 excerpts.add_likely(outcome)
             is_known = any(LAYOUT in message.content for message in context.messages)
             parts = ["" if is_known else layout(start.files), *excerpts.parts, outcome]
-            parts.append(_GO_AHEAD * bool(excerpts.parts and not (has_passed or self._allowed)))
+            if excerpts.parts and not (has_passed or self._allowed):
+                parts.append(_GO_AHEAD)
             return "\n\n".join(filter(None, parts))
 
         return Briefing(await to_thread.run_sync(describe), owes_work=not has_passed)
